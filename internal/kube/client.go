@@ -1,0 +1,43 @@
+// Package kube is the plumbing that offramp's packages share for talking to an
+// API server: a client without the default rate limit, paged lists, and watches
+// that resume.
+package kube
+
+import (
+	"context"
+	"errors"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+// Client returns a client for built-in types that speaks protobuf. It makes no
+// request and leaves config unchanged.
+//
+// QPS and Burst are ignored: they are nearly always a default (client-go's 5, a
+// controller's 20) that would set the pace of a drain, callers bound their own
+// concurrency, and the server has priority and fairness. A RateLimiter is only
+// ever set on purpose, and is kept.
+func Client(config *rest.Config) (kubernetes.Interface, error) {
+	if config == nil {
+		return nil, errors.New("no rest.Config given")
+	}
+	// Not rest.CopyConfig, which writes to the ExecProvider that it shares.
+	tuned := *config
+	tuned.QPS = -1
+	tuned.ContentType = runtime.ContentTypeProtobuf
+	tuned.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	if tuned.WarningHandler == nil && tuned.WarningHandlerWithContext == nil {
+		tuned.WarningHandlerWithContext = warningLogger{}
+	}
+	return kubernetes.NewForConfig(&tuned)
+}
+
+// warningLogger replaces client-go's handler, which falls back to stderr.
+type warningLogger struct{}
+
+func (warningLogger) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
+	logr.FromContextOrDiscard(ctx).Info("Warning from the API server", "warning", text)
+}
