@@ -1,0 +1,94 @@
+package plan
+
+import "time"
+
+// Host is a server: a Node, a Machine, or both.
+type Host struct {
+	// Name is the caller's name for the host, and must be unique: the Machine's
+	// where Machines are listed, and otherwise the Node's.
+	Name string `json:"name"`
+	// Machine names the Machine that owns the host, if one does.
+	Machine string `json:"machine,omitempty"`
+	// NodeName is the name of its Node, even if that has been deleted.
+	NodeName string `json:"nodeName,omitempty"`
+	// Node is nil when the host has no Node.
+	Node       *Node  `json:"node,omitempty"`
+	ProviderID string `json:"providerID,omitempty"`
+	// Addresses are bare IP addresses and DNS names.
+	Addresses []string `json:"addresses,omitempty"`
+
+	// Etcd says that the host runs, or is meant to run, an etcd member.
+	Etcd bool `json:"etcd,omitempty"`
+	// APIServer says that the host runs, or is meant to run, an API server.
+	APIServer bool `json:"apiServer,omitempty"`
+	// API is the health of that API server.
+	API Health `json:"api,omitempty"`
+	// MemberName and MemberAddress are what the distro itself says of the host's member.
+	MemberName    string `json:"memberName,omitempty"`
+	MemberAddress string `json:"memberAddress,omitempty"`
+
+	Life    Life      `json:"life,omitempty"`
+	Created time.Time `json:"created,omitzero"`
+	// Marked asks for this host to go first in a scale-down.
+	Marked        bool   `json:"marked,omitempty"`
+	FailureDomain string `json:"failureDomain,omitempty"`
+
+	// JoinTarget says that other hosts were told to join through this one.
+	JoinTarget bool `json:"joinTarget,omitempty"`
+	// Dependants name the hosts that must move elsewhere before this one goes.
+	Dependants []string `json:"dependants,omitempty"`
+	// Restarting says that the host is being reconfigured, so that its etcd may
+	// stop for a while at any moment.
+	Restarting bool `json:"restarting,omitempty"`
+}
+
+// Life says how certain it is that a host will still be there in a moment.
+type Life string
+
+// The stages of a host's life.
+const (
+	// Running: nobody has asked for the host to go.
+	Running Life = ""
+	// Held: it is being deleted, but a hook holds it. Its member still counts.
+	Held Life = "held"
+	// Vanishing: it is being deleted and nothing holds it. Its member counts as lost.
+	Vanishing Life = "vanishing"
+	// Stopped: it is off for good. A NotReady Node never shows this.
+	Stopped Life = "stopped"
+)
+
+// Node is what matters of a Kubernetes Node.
+type Node struct {
+	UID string `json:"uid,omitempty"`
+	// Kubelet is Healthy for Ready=True, Unhealthy for False and Unreachable for Unknown.
+	Kubelet Health `json:"kubelet,omitempty"`
+	// Deleted is the deletion timestamp.
+	Deleted time.Time `json:"deleted,omitzero"`
+	// Finalizers holds only the distro's own, which may be released once the member is gone.
+	Finalizers []string `json:"finalizers,omitempty"`
+	// Role is the member's role as the distro last published it. Only [NodesOnly]
+	// evidence uses it, for want of better.
+	Role Role `json:"role,omitempty"`
+
+	// Requested says that the Node carries the distro's removal request.
+	Requested bool `json:"requested,omitempty"`
+	// RequestedFor is the member that offramp made the request for, if it did.
+	RequestedFor MemberID `json:"requestedFor,omitempty"`
+	// Acknowledged is the member name that the distro claims to have removed.
+	Acknowledged string `json:"acknowledged,omitempty"`
+}
+
+func (h *Host) deleting() bool { return h.Node != nil && !h.Node.Deleted.IsZero() }
+
+func (h *Host) requested() bool { return h.Node != nil && h.Node.Requested }
+
+func (h *Host) kubeletDown() bool {
+	return h.Node != nil && (h.Node.Kubelet == Unhealthy || h.Node.Kubelet == Unreachable)
+}
+
+func (h *Host) uid() string {
+	if h.Node == nil {
+		return ""
+	}
+	return h.Node.UID
+}

@@ -1,0 +1,96 @@
+package plan
+
+// Reason is a stable code, fit for a Kubernetes condition.
+type Reason string
+
+// Reasons for Proceed and Done.
+const (
+	Safe           Reason = "Safe"
+	QuorumHolds    Reason = "QuorumHolds"
+	MayJoin        Reason = "MayJoin"
+	MemberReturned Reason = "MemberReturned"
+	Removed        Reason = "Removed"
+	HandedOver     Reason = "HandedOver"
+	ClusterDeleted Reason = "ClusterDeleted"
+	NothingToDo    Reason = "NothingToDo"
+	Aborted        Reason = "Aborted"
+)
+
+// Reasons that concern the evidence.
+const (
+	EtcdUnreachable   Reason = "EtcdUnreachable"
+	APIUnavailable    Reason = "APIUnavailable"
+	EvidenceMissing   Reason = "EvidenceMissing"
+	EvidenceConflicts Reason = "EvidenceConflicts"
+	HealthUnknown     Reason = "HealthUnknown"
+	NeedsEtcdAccess   Reason = "NeedsEtcdAccess"
+	WeakEvidence      Reason = "WeakEvidence"
+)
+
+// Reasons that concern quorum and leadership.
+const (
+	QuorumLost        Reason = "QuorumLost"
+	QuorumUnproven    Reason = "QuorumUnproven"
+	WouldLoseQuorum   Reason = "WouldLoseQuorum"
+	LastVoter         Reason = "LastVoter"
+	NoLeader          Reason = "NoLeader"
+	LeaderUnreachable Reason = "LeaderUnreachable"
+	ClusterIDMismatch Reason = "ClusterIDMismatch"
+	AlarmActive       Reason = "AlarmActive"
+	OrphanAlarm       Reason = "OrphanAlarm"
+	MemberUnhealthy   Reason = "MemberUnhealthy"
+)
+
+// Reasons that concern which member is meant.
+const (
+	AmbiguousMember    Reason = "AmbiguousMember"
+	MemberUnidentified Reason = "MemberUnidentified"
+	NodeReplaced       Reason = "NodeReplaced"
+	NotControlPlane    Reason = "NotControlPlane"
+	DuplicateName      Reason = "DuplicateName"
+)
+
+// Reasons that concern the rest of the cluster.
+const (
+	LastAPIServer      Reason = "LastAPIServer"
+	EndpointIsTarget   Reason = "EndpointIsTarget"
+	JoinTargetLeaving  Reason = "JoinTargetLeaving"
+	DependantsNotMoved Reason = "DependantsNotMoved"
+	SurvivorDown       Reason = "SurvivorDown"
+	SurvivorRestarting Reason = "SurvivorRestarting"
+	OtherRemoval       Reason = "OtherRemoval"
+	JoinInProgress     Reason = "JoinInProgress"
+)
+
+// Reasons that come from the [Policy].
+const (
+	BelowMinVoters      Reason = "BelowMinVoters"
+	AwaitingReplacement Reason = "AwaitingReplacement"
+)
+
+// Reasons that concern a step under way.
+const (
+	Draining          Reason = "Draining"
+	TrafficNotShifted Reason = "TrafficNotShifted"
+	AwaitingRemoval   Reason = "AwaitingRemoval"
+	RequestIgnored    Reason = "RequestIgnored"
+	EtcdRefused       Reason = "EtcdRefused"
+	OutcomeUnknown    Reason = "OutcomeUnknown"
+	RecordUnwritable  Reason = "RecordUnwritable"
+	HostNotStopped    Reason = "HostNotStopped"
+	NodeNotGone       Reason = "NodeNotGone"
+	CannotUndo        Reason = "CannotUndo"
+)
+
+// Reasons that concern leftovers.
+const (
+	OrphanMember         Reason = "OrphanMember"
+	StaleLearner         Reason = "StaleLearner"
+	UnclaimedMember      Reason = "UnclaimedMember"
+	MemberMissing        Reason = "MemberMissing"
+	HostUnprotected      Reason = "HostUnprotected"
+	StaleRequest         Reason = "StaleRequest"
+	StuckFinalizer       Reason = "StuckFinalizer"
+	GracePeriod          Reason = "GracePeriod"
+	MostMembersUnmatched Reason = "MostMembersUnmatched"
+)

@@ -1,0 +1,93 @@
+package plan
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Record is all that must outlive a process. It never authorises a removal: it only
+// makes other removals more careful, and lets deadlines span restarts.
+type Record struct {
+	Removals []Removal `json:"removals,omitempty"`
+	// Suspects are the members whose grace period is running.
+	Suspects []Suspect `json:"suspects,omitempty"`
+}
+
+// Removal is a removal under way.
+type Removal struct {
+	ClusterID ClusterID `json:"clusterID,omitempty"`
+	// Host is empty for a member that no host claims.
+	Host       string   `json:"host,omitempty"`
+	NodeUID    string   `json:"nodeUID,omitempty"`
+	Member     MemberID `json:"member,omitempty"`
+	MemberName string   `json:"memberName,omitempty"`
+	PeerURLs   []string `json:"peerURLs,omitempty"`
+	// Former are the members that the host ran before it returned as Member.
+	Former []MemberID `json:"former,omitempty"`
+
+	Drained        bool `json:"drained,omitempty"`
+	TrafficShifted bool `json:"trafficShifted,omitempty"`
+	// Claimed is when a process last set out to do what cannot be undone. From
+	// then on the member, or the host, may go at any moment.
+	Claimed time.Time `json:"claimed,omitzero"`
+	// Requested is when the distro was first asked to remove Member.
+	Requested time.Time `json:"requested,omitzero"`
+	// MayReturn says that a member with no host may still have a running server.
+	MayReturn bool `json:"mayReturn,omitempty"`
+	// Gone says that the host's first member was seen to be absent.
+	Gone bool `json:"gone,omitempty"`
+	// Waiting is when the removal first had to wait since it last made progress.
+	Waiting time.Time `json:"waiting,omitzero"`
+}
+
+// Suspect is a member that no host claims and that does not answer.
+type Suspect struct {
+	Member MemberID  `json:"member"`
+	Since  time.Time `json:"since"`
+}
+
+// IsZero reports whether the record holds nothing.
+func (r Record) IsZero() bool { return len(r.Removals) == 0 && len(r.Suspects) == 0 }
+
+// Equal reports whether storing other in place of r would change nothing.
+func (r Record) Equal(other Record) bool {
+	return slices.Equal(r.Suspects, other.Suspects) &&
+		slices.EqualFunc(r.Removals, other.Removals, func(a, b Removal) bool { return reflect.DeepEqual(a, b) })
+}
+
+// index finds the removal of a host or, if there is none, of a member with no host.
+func (r Record) index(host string, member MemberID) int {
+	return slices.IndexFunc(r.Removals, func(e Removal) bool {
+		if host != "" {
+			return strings.EqualFold(e.Host, host)
+		}
+		return e.Host == "" && e.covers(member)
+	})
+}
+
+// with returns a copy in which e replaces entry i, or is added if i is negative.
+func (r Record) with(i int, e Removal) Record {
+	r.Removals = slices.Clone(r.Removals)
+	if i < 0 {
+		r.Removals = append(r.Removals, e)
+	} else {
+		r.Removals[i] = e
+	}
+	return r
+}
+
+// without returns a copy that lacks entry i, if there is one.
+func (r Record) without(i int) Record {
+	if i >= 0 {
+		r.Removals = slices.Concat(r.Removals[:i], r.Removals[i+1:])
+	}
+	return r
+}
+
+func (e *Removal) covers(id MemberID) bool {
+	return id != 0 && (e.Member == id || slices.Contains(e.Former, id))
+}
+
+func (e *Removal) claimed() bool { return !e.Claimed.IsZero() }

@@ -1,0 +1,68 @@
+package plan
+
+import (
+	"cmp"
+	"time"
+)
+
+// Request names what is to be removed, and which steps the caller keeps for itself.
+type Request struct {
+	// Host is the name of a host, its Node or its Machine. Set Host or Member.
+	Host string `json:"host,omitempty"`
+	// NodeUID, if set, stops the removal from touching a newer Node of that name.
+	NodeUID string `json:"nodeUID,omitempty"`
+	// Member is removed with the host that runs it, if it clearly has one.
+	Member MemberID `json:"member,omitempty"`
+
+	// SkipDrain leaves the drain to the caller.
+	SkipDrain bool `json:"skipDrain,omitempty"`
+	// ShiftTraffic adds a step that takes the host out of its load balancer.
+	ShiftTraffic bool `json:"shiftTraffic,omitempty"`
+	// KeepNode leaves deleting the Node to the caller.
+	KeepNode bool `json:"keepNode,omitempty"`
+	// OwnerRemoves says that another controller removes the member of a host that
+	// has a Node. The plan then checks, moves leadership and ends as [HandedOver].
+	OwnerRemoves bool `json:"ownerRemoves,omitempty"`
+
+	// HostStopped states that the host is off for good.
+	HostStopped bool `json:"hostStopped,omitempty"`
+	// Teardown states that the whole cluster is being deleted. Nothing is checked.
+	Teardown bool `json:"teardown,omitempty"`
+}
+
+// Policy adds to the safety rules, none of which it can turn off. The zero value
+// is the default.
+type Policy struct {
+	// MinVoters is the fewest voters that may remain. Like the next two rules it
+	// does not hold up a member that is down, since that blocks its replacement.
+	MinVoters int `json:"minVoters,omitempty"`
+	// ReplaceFirst is the number of healthy voters that must remain. A removal
+	// waits until enough replacements vote.
+	ReplaceFirst int `json:"replaceFirst,omitempty"`
+	// AllHealthy holds a healthy voter while any other voter is not healthy.
+	AllHealthy bool `json:"allHealthy,omitempty"`
+
+	// AllowBlindTwoToOne lets [NodesOnly] evidence take a cluster from two voters
+	// to one, although it cannot move leadership or see a frozen survivor.
+	AllowBlindTwoToOne bool `json:"allowBlindTwoToOne,omitempty"`
+	// AllowEndpointHost lets the host go that the [ClusterEndpoint] points at,
+	// for a caller that moves the address itself.
+	AllowEndpointHost bool `json:"allowEndpointHost,omitempty"`
+
+	// WaitDeadline is how long a removal waits without progress before it is
+	// Blocked. The default is 10 minutes.
+	WaitDeadline time.Duration `json:"waitDeadline,omitempty"`
+	// RequestDeadline is how long the distro's controller has to act before the
+	// member is removed by ID. The default is 10 seconds.
+	RequestDeadline time.Duration `json:"requestDeadline,omitempty"`
+	// Grace is how long a member must be unclaimed and silent before the sweep
+	// removes it. The default is 5 minutes; a kubeadm join gives up after 2.
+	Grace time.Duration `json:"grace,omitempty"`
+}
+
+func (p Policy) withDefaults() Policy {
+	p.WaitDeadline = cmp.Or(p.WaitDeadline, 10*time.Minute)
+	p.RequestDeadline = cmp.Or(p.RequestDeadline, 10*time.Second)
+	p.Grace = cmp.Or(p.Grace, 5*time.Minute)
+	return p
+}

@@ -1,0 +1,157 @@
+package plan
+
+import "time"
+
+// State is one observation of a control plane. Its zero value proves nothing, and
+// so permits nothing.
+type State struct {
+	// Now is when the observation was made. Every deadline is measured against it.
+	Now time.Time `json:"now,omitzero"`
+	// Distro is a label for people. No decision depends on it.
+	Distro   string   `json:"distro,omitempty"`
+	Traits   Traits   `json:"traits,omitzero"`
+	Evidence Evidence `json:"evidence,omitempty"`
+	// ExternalDatastore says that the hosts run no etcd member of this cluster:
+	// the datastore is an external etcd, SQLite or a SQL server.
+	ExternalDatastore bool `json:"externalDatastore,omitempty"`
+
+	Etcd Etcd `json:"etcd"`
+
+	// Hosts must hold every control-plane host, and may hold workers.
+	Hosts []Host `json:"hosts,omitempty"`
+	// HostsKnown says that the Nodes were read.
+	HostsKnown bool `json:"hostsKnown"`
+	// HostsProblem says why they were not.
+	HostsProblem string `json:"hostsProblem,omitempty"`
+	// Inventoried says that Hosts also holds every host that has no Node, as a
+	// list of Machines does.
+	Inventoried bool `json:"inventoried,omitempty"`
+
+	Endpoints []Endpoint `json:"endpoints,omitempty"`
+	// Record must have been read before Etcd was observed.
+	Record Record `json:"record,omitzero"`
+}
+
+// Traits are the ways in which a distro changes what is safe.
+type Traits struct {
+	// RemovalByRequest: a controller in the cluster removes a member when its
+	// Node is annotated or deleted.
+	RemovalByRequest bool `json:"removalByRequest,omitempty"`
+	// RequestStopsEtcd: the host stops its etcd on seeing the request, whether or
+	// not the removal commits.
+	RequestStopsEtcd bool `json:"requestStopsEtcd,omitempty"`
+	// Rejoins: a running host whose member was removed joins again by itself.
+	Rejoins bool `json:"rejoins,omitempty"`
+	// SuffixedNames: a member is named after its Node, plus "-" and 8 hex digits.
+	SuffixedNames bool `json:"suffixedNames,omitempty"`
+}
+
+// Evidence says where a [State] came from.
+type Evidence string
+
+// The kinds of evidence, strongest first.
+const (
+	// Live evidence was just read from etcd and Kubernetes.
+	Live Evidence = ""
+	// Saved evidence was read from files, which may have been written minutes apart.
+	Saved Evidence = "saved"
+	// NodesOnly evidence has no view of etcd: members are inferred from Nodes.
+	NodesOnly Evidence = "nodes-only"
+)
+
+// Etcd is what etcd said about itself.
+type Etcd struct {
+	ClusterID ClusterID `json:"clusterID,omitempty"`
+	// Leader is zero when there is none, or none is known.
+	Leader  MemberID `json:"leader,omitempty"`
+	Members []Member `json:"members,omitempty"`
+	// Linearizable says that a quorum confirmed Members. Otherwise the list is one
+	// member's memory, good only for diagnosis.
+	Linearizable bool    `json:"linearizable"`
+	Alarms       []Alarm `json:"alarms,omitempty"`
+	// AlarmsKnown tells "no alarms" from "not asked".
+	AlarmsKnown bool `json:"alarmsKnown"`
+	// Strangers are endpoints that answered for another cluster.
+	Strangers []Stranger `json:"strangers,omitempty"`
+	// Problem says why Members is empty, or how the evidence contradicts itself.
+	// While it is set, nothing is changed.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Member is one entry of etcd's member list, with the result of probing it.
+type Member struct {
+	ID MemberID `json:"id"`
+	// Name is empty until the member has started once.
+	Name       string   `json:"name,omitempty"`
+	PeerURLs   []string `json:"peerURLs,omitempty"`
+	ClientURLs []string `json:"clientURLs,omitempty"`
+	Role       Role     `json:"role,omitempty"`
+	Health     Health   `json:"health,omitempty"`
+	// Detail says why the member is not Healthy.
+	Detail string `json:"detail,omitempty"`
+}
+
+// Role says whether a member votes. The zero value is unknown.
+type Role string
+
+// The roles.
+const (
+	Voter   Role = "voter"
+	Learner Role = "learner"
+)
+
+// Health is what a probe showed. Only Healthy ever counts.
+type Health string
+
+// The results of a probe.
+const (
+	// Unknown: it was not probed, or the failure may be ours (a tunnel, a certificate).
+	Unknown Health = ""
+	// Healthy: for a voter, a linearizable read succeeded on that very member. A
+	// learner serves none, so for a learner it means only that it answers.
+	Healthy Health = "healthy"
+	// Unhealthy: it answers, but does not work.
+	Unhealthy Health = "unhealthy"
+	// Unreachable: it does not answer, or has never started.
+	Unreachable Health = "unreachable"
+)
+
+// Alarm is an active etcd alarm. Any alarm stops writes in the whole cluster.
+type Alarm struct {
+	Member MemberID  `json:"member"`
+	Kind   AlarmKind `json:"kind"`
+}
+
+// AlarmKind is etcd's name for an alarm.
+type AlarmKind string
+
+// The alarms that etcd raises.
+const (
+	NoSpace AlarmKind = "NOSPACE"
+	Corrupt AlarmKind = "CORRUPT"
+)
+
+// Stranger is an endpoint that belongs to a different etcd cluster.
+type Stranger struct {
+	Endpoint  string    `json:"endpoint"`
+	ClusterID ClusterID `json:"clusterID"`
+}
+
+// Endpoint is an address through which the Kubernetes API is reached. The host
+// that alone serves it must not be removed.
+type Endpoint struct {
+	Kind EndpointKind `json:"kind"`
+	// Addresses are its name or IP address, without a port, and what that resolves to.
+	Addresses []string `json:"addresses"`
+}
+
+// EndpointKind says who depends on an [Endpoint].
+type EndpointKind string
+
+// The kinds of endpoint.
+const (
+	// ClusterEndpoint is where hosts and users reach or join the cluster.
+	ClusterEndpoint EndpointKind = "cluster endpoint"
+	// OwnConnection is where the remover itself is connected.
+	OwnConnection EndpointKind = "connection to the API"
+)

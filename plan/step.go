@@ -1,0 +1,96 @@
+package plan
+
+import "fmt"
+
+// Step is one action. It is finished when a later observation says so.
+type Step struct {
+	Kind   StepKind `json:"kind"`
+	Host   string   `json:"host,omitempty"`
+	Member MemberID `json:"member,omitempty"`
+	// To is the voter that takes over leadership.
+	To MemberID `json:"to,omitempty"`
+	// Via is the healthy survivor to send the call to.
+	Via MemberID `json:"via,omitempty"`
+	// Successor is the healthy host that dependants should move to.
+	Successor string    `json:"successor,omitempty"`
+	Alarm     AlarmKind `json:"alarm,omitempty"`
+	// KubeletCutOff says that a drain must not wait for the host's kubelet.
+	KubeletCutOff bool `json:"kubeletCutOff,omitempty"`
+}
+
+// StepKind names an action.
+type StepKind string
+
+// The actions, in their usual order.
+const (
+	// Drain cordons the Node, evicts its pods and waits for its volumes to detach.
+	Drain StepKind = "Drain"
+	// MoveDependants points the hosts that joined through this one at Successor.
+	MoveDependants StepKind = "MoveDependants"
+	// ShiftTraffic takes the host out of the API's load balancer.
+	ShiftTraffic StepKind = "ShiftTraffic"
+	// MoveLeader moves leadership from Member to To.
+	MoveLeader StepKind = "MoveLeader"
+	// RequestRemoval asks the distro's controller to remove Member.
+	RequestRemoval StepKind = "RequestRemoval"
+	// WithdrawRequest takes that request back.
+	WithdrawRequest StepKind = "WithdrawRequest"
+	// RemoveMember removes Member by ID.
+	RemoveMember StepKind = "RemoveMember"
+	// VerifyAbsent waits until a linearizable member list lacks Member.
+	VerifyAbsent StepKind = "VerifyAbsent"
+	// DisarmAlarm clears an alarm that a removed member left behind.
+	DisarmAlarm StepKind = "DisarmAlarm"
+	// StopHost is the caller's: stop everything on the host, for good.
+	StopHost StepKind = "StopHost"
+	// DeleteNode deletes the Node.
+	DeleteNode StepKind = "DeleteNode"
+	// ReleaseFinalizers removes the distro's own finalizers from the deleted Node.
+	ReleaseFinalizers StepKind = "ReleaseFinalizers"
+)
+
+// Irreversible reports whether the step takes a member out of the cluster.
+func (s Step) Irreversible() bool { return s.Kind == RemoveMember || s.Kind == RequestRemoval }
+
+func (s Step) String() string {
+	member := "its member"
+	if s.Member != 0 {
+		member = "member " + s.Member.String()
+	}
+	switch s.Kind {
+	case Drain:
+		if s.KubeletCutOff {
+			return fmt.Sprintf("cordon and drain %s without waiting for its kubelet", s.Host)
+		}
+		return fmt.Sprintf("cordon and drain %s, and wait for its volumes to detach", s.Host)
+	case MoveDependants:
+		if s.Successor == "" {
+			return fmt.Sprintf("move the hosts that joined through %s", s.Host)
+		}
+		return fmt.Sprintf("move the hosts that joined through %s to %s", s.Host, s.Successor)
+	case ShiftTraffic:
+		return fmt.Sprintf("take %s out of the load balancer", s.Host)
+	case MoveLeader:
+		return fmt.Sprintf("move leadership from %s to %s", s.Member, s.To)
+	case RequestRemoval:
+		return fmt.Sprintf("annotate %s to have %s removed", s.Host, member)
+	case WithdrawRequest:
+		return fmt.Sprintf("withdraw the removal request on %s", s.Host)
+	case RemoveMember:
+		return fmt.Sprintf("remove %s through %s", member, s.Via)
+	case VerifyAbsent:
+		return fmt.Sprintf("verify that %s is gone", member)
+	case DisarmAlarm:
+		return fmt.Sprintf("disarm the %s alarm of %s", s.Alarm, member)
+	case StopHost:
+		if s.Host == "" {
+			return "stop the host of " + member
+		}
+		return "stop the host " + s.Host
+	case DeleteNode:
+		return "delete the Node of " + s.Host
+	case ReleaseFinalizers:
+		return "release the distro's finalizers on " + s.Host
+	}
+	return string(s.Kind)
+}
