@@ -1,0 +1,21 @@
+//go:build e2e
+
+package etcdtest_test
+
+import (
+	"testing"
+
+	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
+)
+
+func TestProcesses(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"etcd-3.5", "etcd-3.6", "etcd-3.7"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			binary, err := etcdtest.Tool(name)
+			must(t, err)
+			exercise(t, binary)
+		})
+	}
+}
