@@ -1,0 +1,6 @@
+// Command etcdctl is etcdctl 3.6, for tests.
+package main
+
+import "go.etcd.io/etcd/etcdctl/v3/ctlv3"
+
+func main() { ctlv3.MustStart() }
