@@ -1,6 +1,9 @@
 package plan
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Host is a server: a Node, a Machine, or both.
 type Host struct {
@@ -61,14 +64,19 @@ const (
 type Node struct {
 	UID string `json:"uid,omitempty"`
 	// Kubelet is Healthy for Ready=True, Unhealthy for False and Unreachable for Unknown.
-	Kubelet Health `json:"kubelet,omitempty"`
+	Kubelet  Health `json:"kubelet,omitempty"`
+	Cordoned bool   `json:"cordoned,omitempty"`
 	// Deleted is the deletion timestamp.
 	Deleted time.Time `json:"deleted,omitzero"`
 	// Finalizers holds only the distro's own, which may be released once the member is gone.
 	Finalizers []string `json:"finalizers,omitempty"`
-	// Role is the member's role as the distro last published it. Only [NodesOnly]
-	// evidence uses it, for want of better.
-	Role Role `json:"role,omitempty"`
+	// OtherFinalizers are never touched.
+	OtherFinalizers []string `json:"otherFinalizers,omitempty"`
+
+	// Learner and MemberFailing are what the distro last published about the member.
+	// They can be minutes old, so only [NodesOnly] evidence uses them.
+	Learner       bool `json:"learner,omitempty"`
+	MemberFailing bool `json:"memberFailing,omitempty"`
 
 	// Requested says that the Node carries the distro's removal request.
 	Requested bool `json:"requested,omitempty"`
@@ -92,3 +100,6 @@ func (h *Host) uid() string {
 	}
 	return h.Node.UID
 }
+
+// nodeName is the name after which distros name a member by default.
+func (h *Host) nodeName() string { return cmp.Or(h.NodeName, h.Name) }

@@ -22,8 +22,10 @@ type Plan struct {
 	// Host and Member are the target, as far as it has either.
 	Host   string   `json:"host,omitempty"`
 	Member MemberID `json:"member,omitempty"`
-	Before Quorum   `json:"before"`
-	After  Quorum   `json:"after"`
+	// Victims are the removals of a [ScaleDown], in order.
+	Victims []Request `json:"victims,omitempty"`
+	Before  Quorum    `json:"before"`
+	After   Quorum    `json:"after"`
 	// ReturnCostsQuorum says that the host could join again, and that quorum would
 	// be lost if it then died. Keep planning until the host is stopped.
 	ReturnCostsQuorum bool `json:"returnCostsQuorum,omitempty"`

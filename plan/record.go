@@ -34,10 +34,13 @@ type Removal struct {
 	Claimed time.Time `json:"claimed,omitzero"`
 	// Requested is when the distro was first asked to remove Member.
 	Requested time.Time `json:"requested,omitzero"`
-	// MayReturn says that a member with no host may still have a running server.
+	// MayReturn says that the host could add a member again until it is stopped.
 	MayReturn bool `json:"mayReturn,omitempty"`
-	// Gone says that the host's first member was seen to be absent.
+	// Gone says that the host was seen without a member, so that it may be stopped
+	// at any moment, and that a member it runs now has returned.
 	Gone bool `json:"gone,omitempty"`
+	// Aborted says that the entry remains only because Member may still go.
+	Aborted bool `json:"aborted,omitempty"`
 	// Waiting is when the removal first had to wait since it last made progress.
 	Waiting time.Time `json:"waiting,omitzero"`
 }
@@ -55,6 +58,20 @@ func (r Record) IsZero() bool { return len(r.Removals) == 0 && len(r.Suspects) =
 func (r Record) Equal(other Record) bool {
 	return slices.Equal(r.Suspects, other.Suspects) &&
 		slices.EqualFunc(r.Removals, other.Removals, func(a, b Removal) bool { return reflect.DeepEqual(a, b) })
+}
+
+// Finish returns a copy that notes a finished [Drain] or [ShiftTraffic] step. No
+// observation shows these two to be done.
+func (r Record) Finish(step Step) Record {
+	i := r.index(step.Host, 0)
+	if i < 0 {
+		return r
+	}
+	e := r.Removals[i]
+	e.Drained = e.Drained || step.Kind == Drain
+	e.TrafficShifted = e.TrafficShifted || step.Kind == ShiftTraffic
+	e.Waiting = time.Time{}
+	return r.with(i, e)
 }
 
 // index finds the removal of a host or, if there is none, of a member with no host.
@@ -91,3 +108,13 @@ func (e *Removal) covers(id MemberID) bool {
 }
 
 func (e *Removal) claimed() bool { return !e.Claimed.IsZero() }
+
+// committed reports whether the removal is past the point where it can be called off.
+func (e *Removal) committed() bool { return e.claimed() || e.Gone }
+
+func (e *Removal) object() Object {
+	if e.Host != "" {
+		return hostObject(e.Host)
+	}
+	return memberObject(e.Member)
+}

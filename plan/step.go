@@ -47,6 +47,8 @@ const (
 	DeleteNode StepKind = "DeleteNode"
 	// ReleaseFinalizers removes the distro's own finalizers from the deleted Node.
 	ReleaseFinalizers StepKind = "ReleaseFinalizers"
+	// Uncordon undoes the cordon of a drain, and no other.
+	Uncordon StepKind = "Uncordon"
 )
 
 // Irreversible reports whether the step takes a member out of the cluster.
@@ -77,7 +79,7 @@ func (s Step) String() string {
 	case WithdrawRequest:
 		return fmt.Sprintf("withdraw the removal request on %s", s.Host)
 	case RemoveMember:
-		return fmt.Sprintf("remove %s through %s", member, s.Via)
+		return "remove " + member + " from etcd"
 	case VerifyAbsent:
 		return fmt.Sprintf("verify that %s is gone", member)
 	case DisarmAlarm:
@@ -91,6 +93,8 @@ func (s Step) String() string {
 		return "delete the Node of " + s.Host
 	case ReleaseFinalizers:
 		return "release the distro's finalizers on " + s.Host
+	case Uncordon:
+		return fmt.Sprintf("uncordon %s if offramp cordoned it", s.Host)
 	}
 	return string(s.Kind)
 }

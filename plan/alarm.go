@@ -1,0 +1,45 @@
+package plan
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"sync"
+)
+
+// The spacing differs between etcd releases.
+var alarmText = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`memberID:\s*(\d+)\s+alarm:\s*(\w+)`) })
+
+// ParseAlarms finds the alarms in text that etcd wrote: the errors of a status
+// response, or the output of "etcdctl alarm list".
+func ParseAlarms(text string) []Alarm {
+	var alarms []Alarm
+	for _, found := range alarmText().FindAllStringSubmatch(text, -1) {
+		if id, err := strconv.ParseUint(found[1], 10, 64); err == nil {
+			alarms = append(alarms, Alarm{Member: MemberID(id), Kind: AlarmKind(found[2])})
+		}
+	}
+	return alarms
+}
+
+func (a Alarm) String() string { return fmt.Sprintf("%s alarm of member %s", a.Kind, a.Member) }
+
+func orphanAlarm(a Alarm) Finding {
+	return Finding{
+		Reason: OrphanAlarm, Object: memberObject(a.Member),
+		Message: fmt.Sprintf("the %s stops all writes, although that member has left", a),
+		Remedy:  fmt.Sprintf("remove member %s by ID, which disarms only its alarms", a.Member),
+	}
+}
+
+func (v *view) alarmFinding(a Alarm) Finding {
+	s := v.seatByID(a.Member)
+	if s == nil {
+		return orphanAlarm(a)
+	}
+	remedy := "restore or replace that member, then disarm the alarm"
+	if a.Kind == NoSpace {
+		remedy = "compact and defragment etcd, then disarm the alarm"
+	}
+	return Finding{Reason: AlarmActive, Object: s.object(), Message: fmt.Sprintf("%s has a %s alarm, which stops all writes", s, a.Kind), Remedy: remedy}
+}

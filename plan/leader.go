@@ -1,0 +1,109 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Successor names the healthy, staying host that should take over from the given
+// one as the join target. It returns "" if there is none.
+func Successor(state State, host string) (string, error) {
+	r, err := resolve(&state, Request{Host: host}, Policy{})
+	if err != nil {
+		return "", err
+	}
+	return r.successor(), nil
+}
+
+func (r *removal) successor() string {
+	if s := r.heir(); s != nil && s.host != nil && s.host.Life == Running {
+		return s.host.Name
+	}
+	return ""
+}
+
+// heir picks the voter that is surest to stay. The leader wins a tie, and then the
+// order of the member list decides.
+func (r *removal) heir() *seat {
+	var best *seat
+	var bestDoubts []int
+	for s := range r.voters() {
+		if s == r.seat || !s.counts || s.mayGo {
+			continue
+		}
+		h := s.host
+		doubts := ranks(
+			slices.Contains(r.alsoLeaving, s.ID),
+			h != nil && h.Life != Running,
+			h != nil && r.entryOf(h) != nil,
+			h != nil && h.Marked,
+			h == nil || h.kubeletDown(), // A tunnel could not reach it for the next move.
+			s.ID != r.Etcd.Leader,
+		)
+		if best == nil || slices.Compare(doubts, bestDoubts) < 0 {
+			best, bestDoubts = s, doubts
+		}
+	}
+	return best
+}
+
+// ranks turns a list of drawbacks, worst first, into a key that sorts the best first.
+func ranks(drawbacks ...bool) []int {
+	key := make([]int, len(drawbacks))
+	for i, drawback := range drawbacks {
+		if drawback {
+			key[i] = 1
+		}
+	}
+	return key
+}
+
+// handover returns the leader move that must come before the removal, if any.
+// Removing a leader stalls writes for an election. Going to one voter it is worse:
+// the survivor may never learn that the change committed.
+func (r *removal) handover() (Step, bool) {
+	leader := r.seatByID(r.Etcd.Leader)
+	if r.seat.Role == Learner || leader == nil || leader.Health != Healthy || leader != r.seat && (!leader.mayGo || r.down(r.seat)) {
+		return Step{}, false
+	}
+	heir := r.heir()
+	if heir == nil {
+		return Step{}, false
+	}
+	return Step{Kind: MoveLeader, Member: leader.ID, To: heir.ID}, true
+}
+
+// checkLeader holds a target that leads, or may, when leadership cannot be moved.
+func (r *removal) checkLeader() *obstacle {
+	leader := r.seatByID(r.Etcd.Leader)
+	switch {
+	case r.Evidence == NodesOnly, leader != nil && (leader != r.seat || leader.Health == Healthy):
+		return nil
+	case r.seat.Health != Healthy && r.worstAfter(r.seat).Healthy >= 2:
+		return nil // The survivors can elect a leader between them.
+	case leader != nil:
+		return wait(LeaderUnreachable, r.object(), "make it reachable, or move leadership to the survivor by hand",
+			fmt.Sprintf("%s leads and %s, so leadership cannot be moved to the only survivor", leader, leader.trouble()))
+	case r.Evidence == Saved:
+		return r.missing("which member leads")
+	}
+	return wait(NoLeader, Object{}, "wait for the election", "no member names a leader")
+}
+
+// via picks the healthy voter to send a change to: the one that will lead, if possible.
+func (r *removal) via() MemberID {
+	if r.seat != nil {
+		if move, ok := r.handover(); ok {
+			return move.To
+		}
+	}
+	usable := func(s *seat) bool { return s != r.seat && s.Role == Voter && s.Health == Healthy }
+	s := r.seatByID(r.Etcd.Leader)
+	if s == nil || !usable(s) {
+		s = r.find(usable)
+	}
+	if s == nil {
+		return 0
+	}
+	return s.ID
+}

@@ -1,0 +1,186 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// ScaleDown plans shrinking the cluster to n voters or, with an external datastore,
+// to n API servers. Stale learners go as well.
+//
+// It chooses what is stale or down first, then hosts that are being deleted or are
+// marked, then the fullest failure domain, sparing the leader and the join target
+// where it can, and otherwise the oldest. The leader goes last, so leadership moves
+// at most once. The verdict covers the whole sequence. To carry it out, pass each of
+// the plan's Victims to [Remove] in turn.
+func ScaleDown(state State, n int, policy Policy) (Plan, error) {
+	if n < 1 {
+		return Plan{}, invalid("cannot scale to %d: at least one server must remain", n)
+	}
+	v, err := newView(&state, policy, nil)
+	if err != nil {
+		return Plan{}, err
+	}
+	p := v.newPlan()
+	check := v.checkEvidence
+	if v.ExternalDatastore {
+		check = v.checkHosts
+	}
+	if o := check(); o != nil {
+		return v.hold(p, o), nil
+	}
+	victims, err := v.chooseVictims(n)
+	if err != nil {
+		return Plan{}, err
+	}
+	if len(victims) == 0 {
+		p.Verdict, p.Reason, p.Message = Done, NothingToDo, "the cluster is already no larger than "+count(n, "server")
+		return p, nil
+	}
+
+	var ids []MemberID
+	for _, c := range victims {
+		p.Victims, ids = append(p.Victims, c.request), append(ids, c.id)
+	}
+	p.Verdict, p.Reason = Proceed, Safe
+	p.Message = fmt.Sprintf("scaling to %d is safe, and takes %s", n, count(len(victims), "removal"))
+	var held *obstacle
+	for i, req := range p.Victims {
+		r, err := resolve(&state, req, policy)
+		if err != nil {
+			return Plan{}, err
+		}
+		r.alsoLeaving = ids
+		one := r.outline()
+		if i == 0 {
+			p.Host, p.Member = one.Host, one.Member
+		}
+		held = cmp.Or(held, r.check())
+		p.Steps, p.After = append(p.Steps, one.Steps...), one.After
+		p.ReturnCostsQuorum = p.ReturnCostsQuorum || one.ReturnCostsQuorum
+		state = r.forecast()
+	}
+	if held != nil {
+		p = v.hold(p, held)
+		p.Record = v.record
+	}
+	return p, nil
+}
+
+// candidate is something that a scale-down could remove.
+type candidate struct {
+	request Request
+	id      MemberID
+	// host is the zero value for a member that has none.
+	host                         Host
+	learner, stale, down, leader bool
+}
+
+func (c candidate) wanted() bool { return c.stale || c.down || c.host.Life != Running || c.host.Marked }
+
+func (v *view) candidates() []candidate {
+	var all []candidate
+	for i := range v.Hosts {
+		if h := v.Hosts[i]; v.ExternalDatastore && h.APIServer {
+			all = append(all, candidate{request: Request{Host: h.Name}, host: h, down: h.API == Unhealthy || h.API == Unreachable || v.leaving(&h)})
+		}
+	}
+	for s := range v.all() {
+		c := candidate{
+			request: Request{Member: s.ID}, id: s.ID, learner: s.Role == Learner, leader: s.ID != 0 && s.ID == v.Etcd.Leader,
+			stale: v.leftover(s) || s.Role == Learner && v.stalled(s), down: v.down(s),
+		}
+		if s.host != nil {
+			c.request, c.host = Request{Host: s.host.Name}, *s.host
+			if s.mayGo && c.host.Life == Running {
+				c.host.Life = Held
+			}
+		}
+		if !v.ExternalDatastore && (!c.learner || c.stale) {
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+func (v *view) chooseVictims(n int) ([]candidate, error) {
+	var victims, rest []candidate
+	for _, c := range v.candidates() {
+		if c.learner {
+			victims = append(victims, c)
+		} else {
+			rest = append(rest, c)
+		}
+	}
+	for state := *v.State; len(rest) > n; {
+		rank(rest)
+		i, next, err := firstRemovable(state, rest, v.policy)
+		if err != nil {
+			return nil, err
+		}
+		victims, state = append(victims, rest[i]), next
+		rest = slices.Delete(rest, i, i+1)
+	}
+	order := func(c candidate) []int { return ranks(!c.stale && !c.down, c.leader, c.host.JoinTarget) }
+	slices.SortStableFunc(victims, func(a, b candidate) int { return slices.Compare(order(a), order(b)) })
+	return victims, nil
+}
+
+// rank sorts the candidates, the first to go first.
+func rank(all []candidate) {
+	inDomain := map[string]int{}
+	for _, c := range all {
+		inDomain[c.host.FailureDomain]++
+	}
+	need := func(c candidate) []int { return ranks(!c.stale, !c.down, c.host.Life == Running, !c.host.Marked) }
+	cost := func(c candidate) []int { return ranks(c.leader || c.host.JoinTarget, c.leader, c.host.Name == "") }
+	slices.SortStableFunc(all, func(a, b candidate) int {
+		return cmp.Or(
+			slices.Compare(need(a), need(b)),
+			cmp.Compare(inDomain[b.host.FailureDomain], inDomain[a.host.FailureDomain]),
+			slices.Compare(cost(a), cost(b)),
+			a.host.Created.Compare(b.host.Created),
+			cmp.Compare(a.host.Name, b.host.Name),
+		)
+	})
+}
+
+// firstRemovable passes over a host that the API depends on, unless it was asked for.
+// It also returns the state once its choice has gone.
+func firstRemovable(state State, ranked []candidate, policy Policy) (int, State, error) {
+	var fallback State
+	for i, c := range ranked {
+		r, err := resolve(&state, c.request, policy)
+		if err != nil {
+			return 0, State{}, err
+		}
+		if c.wanted() || r.checkAPI() == nil {
+			return i, r.forecast(), nil
+		}
+		if i == 0 {
+			fallback = r.forecast()
+		}
+	}
+	return 0, fallback, nil
+}
+
+// forecast returns the state as it will be once the removal has finished.
+func (r *removal) forecast() State {
+	next := *r.State
+	next.Record = r.record.without(r.index)
+	if r.host != nil {
+		next.Hosts = slices.DeleteFunc(slices.Clone(next.Hosts), func(h Host) bool { return h.Name == r.host.Name })
+	}
+	if r.seat == nil {
+		return next
+	}
+	if move, ok := r.handover(); ok {
+		next.Etcd.Leader = move.To
+	} else if heir := r.heir(); heir != nil && next.Etcd.Leader == r.seat.ID {
+		next.Etcd.Leader = heir.ID
+	}
+	next.Etcd.Members = slices.DeleteFunc(slices.Clone(next.Etcd.Members), func(m Member) bool { return m.ID == r.seat.ID })
+	next.Etcd.Alarms = slices.DeleteFunc(slices.Clone(next.Etcd.Alarms), func(a Alarm) bool { return a.Member == r.seat.ID })
+	return next
+}
