@@ -85,14 +85,13 @@ func (s Source[T]) List(ctx context.Context) (items []T, version string, err err
 	}
 }
 
-// Change is one piece of news about a collection. The zero Change says only
-// that an earlier error has passed.
+// Change is one piece of news about a collection.
 type Change[T Object] struct {
 	// Reset means that Updated is the whole collection.
 	Reset   bool
 	Updated []T
 	Deleted []T
-	// Err means that news is held up. Follow keeps trying.
+	// Err means that news is held up until the next Reset. Follow keeps trying.
 	Err error
 }
 
@@ -102,7 +101,7 @@ type Change[T Object] struct {
 // but not watch is served by polling.
 func (s Source[T]) Follow(ctx context.Context, version string, notify func(Change[T])) {
 	var pause time.Duration
-	for failed := false; ; {
+	for {
 		began, from := time.Now(), version
 		var err error
 		if version == "" {
@@ -112,12 +111,12 @@ func (s Source[T]) Follow(ctx context.Context, version string, notify func(Chang
 			}
 		}
 		if err == nil {
-			version, err = s.stream(ctx, version, failed, notify)
+			version, err = s.stream(ctx, version, notify)
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		if failed = err != nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err); failed {
+		if err != nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
 			notify(Change[T]{Err: err})
 		}
 		if err != nil {
@@ -138,7 +137,7 @@ func (s Source[T]) Follow(ctx context.Context, version string, notify func(Chang
 }
 
 // stream runs one watch to its end and returns the last version seen.
-func (s Source[T]) stream(ctx context.Context, version string, failed bool, notify func(Change[T])) (string, error) {
+func (s Source[T]) stream(ctx context.Context, version string, notify func(Change[T])) (string, error) {
 	options := s.options
 	options.Limit, options.ResourceVersion, options.AllowWatchBookmarks = 0, version, true
 	w, err := s.watch(ctx, options)
@@ -146,9 +145,6 @@ func (s Source[T]) stream(ctx context.Context, version string, failed bool, noti
 		return version, err
 	}
 	defer w.Stop()
-	if failed {
-		notify(Change[T]{})
-	}
 	for {
 		var event watch.Event
 		select {

@@ -1,0 +1,125 @@
+package drain
+
+import (
+	"context"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/offramp/offramp/internal/kube"
+)
+
+// stagger spaces the evictions that one budget pays for. Each writes the
+// budget's status, and the server sleeps half a second when two writes collide.
+const stagger = 10 * time.Millisecond
+
+// dispatch sends the evictions that are worth sending now. It reports whether
+// it held any back only to space them.
+func (j *job) dispatch(ctx context.Context, s survey, now time.Time) (spacing bool) {
+	if s.refused || s.abandoned || j.uncordoned() {
+		return false
+	}
+	for _, p := range s.due {
+		if j.inFlight == j.Concurrency {
+			break
+		}
+		if p.action != Evict || p.terminating() || p.inFlight || p.refusal != nil && j.mode == onePass {
+			continue
+		}
+		budgets := j.budgetsOf(p)
+		payer, admitted := admit(p, budgets)
+		switch {
+		case !worthAsking(p, budgets, admitted, now):
+		case payer != nil && now.Sub(payer.lastSent) < stagger:
+			spacing = true
+		default:
+			j.send(ctx, p, payer, versionsOf(p, budgets), now)
+		}
+	}
+	return spacing
+}
+
+func worthAsking(p *pod, budgets []*budget, admitted bool, now time.Time) bool {
+	switch r := p.refusal; {
+	case r != nil && r.byBudget():
+		// The timer serves only when the server disagrees with what we can see.
+		return admitted && (r.versions != versionsOf(p, budgets) || !now.Before(r.retryAt))
+	case r != nil && now.Before(r.retryAt):
+		return false
+	case admitted || len(budgets) > 1:
+		return true
+	}
+	// A budget that has not opened is asked all the same, since some operators
+	// start to move a pod only when their webhook sees its eviction.
+	return !budgets[0].opened && budgets[0].inFlight == 0
+}
+
+func versionsOf(p *pod, budgets []*budget) string {
+	versions := p.ResourceVersion
+	for _, b := range budgets {
+		versions += " " + b.ResourceVersion
+	}
+	return versions
+}
+
+func (j *job) send(ctx context.Context, p *pod, payer *budget, versions string, now time.Time) {
+	var paidAt string
+	if payer != nil {
+		payer.inFlight++
+		payer.lastSent, paidAt = now, payer.ResourceVersion
+	}
+	j.inFlight++
+	p.inFlight = true
+	object := p.Pod
+	j.spawn(func() {
+		err := j.evict(ctx, object)
+		j.post(ctx, func() {
+			j.inFlight--
+			p.inFlight = false
+			if payer != nil {
+				payer.inFlight--
+			}
+			log := logr.FromContextOrDiscard(ctx).V(1).WithValues("node", j.target.Node, "pod", nameOf(p))
+			switch {
+			case err == nil:
+				log.Info("Evicted a pod")
+				p.evicted, p.refusal = true, nil
+				if payer != nil {
+					payer.opened = true
+					if payer.ResourceVersion == paidAt {
+						payer.spent++
+					}
+				}
+			case podNotFound(err):
+				p.gone = true
+			default:
+				log.Info("Eviction was refused", "error", err)
+				p.refusal = newRefusal(err, versions, p.refusal, time.Now())
+			}
+		})
+	})
+}
+
+// evict asks once. The typed client would sleep through ten Retry-After
+// answers, which is 100 s for a budget whose status is stale.
+func (j *job) evict(ctx context.Context, p *corev1.Pod) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+	defer cancel()
+	options := &metav1.DeleteOptions{
+		// A StatefulSet's replacement has the same name.
+		Preconditions:      metav1.NewUIDPreconditions(string(p.UID)),
+		GracePeriodSeconds: j.graceSeconds,
+		DryRun:             j.dryRun(),
+	}
+	core := j.client.CoreV1().RESTClient()
+	request := core.Delete().Body(options)
+	if !j.DisableEviction {
+		request = core.Post().SubResource("eviction").Body(&policyv1.Eviction{
+			ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name}, DeleteOptions: options,
+		})
+	}
+	return request.Namespace(p.Namespace).Resource("pods").Name(p.Name).MaxRetries(0).Do(ctx).Error()
+}

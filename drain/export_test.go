@@ -1,0 +1,3 @@
+package drain
+
+var Remedies = remedies
