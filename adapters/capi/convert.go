@@ -40,15 +40,15 @@ func Decode(data []byte) (clusterv1.Machine, error) {
 // fields that this package reads and no others, so never write it back. (The
 // parameter is not typed because the v1beta1 package imports controller-runtime.)
 func FromV1beta1(machine runtime.Object) (clusterv1.Machine, error) {
-	if machine == nil {
-		return clusterv1.Machine{}, fmt.Errorf("read Machine: got nil, want a Machine of %s", apiV1beta1)
-	}
 	if _, current := machine.(*clusterv1.Machine); current {
 		return clusterv1.Machine{}, fmt.Errorf("read Machine: it is already of %s", apiV1beta2)
 	}
 	data, err := json.Marshal(machine)
 	if err != nil {
 		return clusterv1.Machine{}, fmt.Errorf("read Machine: %w", err)
+	}
+	if string(data) == "null" {
+		return clusterv1.Machine{}, fmt.Errorf("read Machine: got nil, want a Machine of %s", apiV1beta1)
 	}
 	if machine.GetObjectKind().GroupVersionKind().Empty() { // As typed clients leave it.
 		return decodeV1beta1(data)
