@@ -140,7 +140,7 @@ func oldMachine() *v1beta1.Machine {
 // Cluster API's own conversion is the reference.
 func TestBothVersionsGiveTheSameHost(t *testing.T) {
 	var reference clusterv1.Machine
-	if err := oldMachine().ConvertTo(&reference); err != nil {
+	if err := v1beta1.Convert_v1beta1_Machine_To_v1beta2_Machine(oldMachine(), &reference, nil); err != nil {
 		t.Fatal(err)
 	}
 	reference.SetGroupVersionKind(clusterv1.GroupVersion.WithKind("Machine"))
