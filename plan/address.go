@@ -1,10 +1,11 @@
 package plan
 
 import (
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/offramp/offramp/internal/address"
 )
 
 // peer is a parsed peer URL.
@@ -15,22 +16,12 @@ func parsePeer(rawURL string) (peer, bool) {
 	if err != nil || u.Hostname() == "" {
 		return peer{}, false
 	}
-	return peer{host: canonical(u.Hostname()), port: u.Port()}, true
+	return peer{host: address.Canonical(u.Hostname()), port: u.Port()}, true
 }
 
-// canonical gives each address one spelling, so that equal strings are equal addresses.
-func canonical(address string) string {
-	if strings.Contains(address, ":") {
-		if ip, err := netip.ParseAddr(strings.Trim(address, "[]")); err == nil {
-			return ip.Unmap().WithZone("").String()
-		}
-	}
-	return strings.ToLower(strings.TrimSuffix(address, "."))
-}
-
-func (s *seat) at(address string) bool {
-	address = canonical(address)
-	return slices.ContainsFunc(s.peers, func(p peer) bool { return p.host == address })
+func (s *seat) at(a string) bool {
+	a = address.Canonical(a)
+	return slices.ContainsFunc(s.peers, func(p peer) bool { return p.host == a })
 }
 
 func (s *seat) on(h *Host) bool {
@@ -47,10 +38,10 @@ func (e *Removal) hadPeer(s *seat) bool {
 
 // serves reports whether the endpoint leads to the host.
 func (h *Host) serves(e Endpoint) bool {
-	return slices.ContainsFunc(e.Addresses, func(address string) bool {
-		address = canonical(address)
-		return strings.EqualFold(h.nodeName(), address) ||
-			slices.ContainsFunc(h.Addresses, func(own string) bool { return canonical(own) == address })
+	return slices.ContainsFunc(e.Addresses, func(a string) bool {
+		a = address.Canonical(a)
+		return strings.EqualFold(h.nodeName(), a) ||
+			slices.ContainsFunc(h.Addresses, func(own string) bool { return address.Canonical(own) == a })
 	})
 }
 

@@ -1,30 +1,42 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
 	"sync"
 )
 
-// The spacing differs between etcd releases.
-var alarmText = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`memberID:\s*(\d+)\s+alarm:\s*(\w+)`) })
+// The spacing differs between etcd releases, and a member ID of zero is left out.
+var alarmText = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:memberID:\s*(\d+)\s+)?\balarm:\s*([A-Z]+)\b`) })
 
 // ParseAlarms finds the alarms in text that etcd wrote: the errors of a status
 // response, or the output of "etcdctl alarm list".
 func ParseAlarms(text string) []Alarm {
 	var alarms []Alarm
 	for _, found := range alarmText().FindAllStringSubmatch(text, -1) {
-		if id, err := strconv.ParseUint(found[1], 10, 64); err == nil {
+		if id, err := strconv.ParseUint(cmp.Or(found[1], "0"), 10, 64); err == nil {
 			alarms = append(alarms, Alarm{Member: MemberID(id), Kind: AlarmKind(found[2])})
 		}
 	}
 	return alarms
 }
 
-func (a Alarm) String() string { return fmt.Sprintf("%s alarm of member %s", a.Kind, a.Member) }
+func (a Alarm) String() string {
+	if a.Member == 0 {
+		return fmt.Sprintf("%s alarm of the whole cluster", a.Kind)
+	}
+	return fmt.Sprintf("%s alarm of member %s", a.Kind, a.Member)
+}
 
 func orphanAlarm(a Alarm) Finding {
+	if a.Member == 0 {
+		return Finding{
+			Reason: AlarmActive, Message: fmt.Sprintf("the %s stops all writes", a),
+			Remedy: "find which members' data differs and restore them, then disarm the alarm",
+		}
+	}
 	return Finding{
 		Reason: OrphanAlarm, Object: memberObject(a.Member),
 		Message: fmt.Sprintf("the %s stops all writes, although that member has left", a),

@@ -31,9 +31,9 @@ func (v *view) checkEtcd() *obstacle {
 		}
 	}
 	switch {
-	case len(v.seats) == 0 && v.Evidence == Saved:
+	case len(v.seats) == 0 && v.Evidence == Saved && v.Etcd.Problem == "":
 		return v.missing("etcd's member list")
-	case len(v.seats) == 0:
+	case len(v.seats) == 0 && v.Evidence != Saved:
 		return wait(EtcdUnreachable, Object{}, "check the etcd endpoints and certificates",
 			"no etcd member gave a member list: "+cmp.Or(v.Etcd.Problem, "none was asked"))
 	case v.Etcd.Problem != "":

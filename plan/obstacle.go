@@ -66,9 +66,6 @@ func (p Plan) Hold(verdict Verdict, why Finding, now time.Time, policy Policy) P
 	return p
 }
 
-// WaitingSince returns when the removal last stopped making progress, or zero.
-func (p Plan) WaitingSince() time.Time { return p.removal().Waiting }
-
 // MemberGone reports whether the host has been seen without a member. From then on
 // its caller must not block for long, as the host may return.
 func (p Plan) MemberGone() bool { return p.removal().Gone }

@@ -59,6 +59,8 @@ const (
 	SurvivorDown       Reason = "SurvivorDown"
 	SurvivorRestarting Reason = "SurvivorRestarting"
 	OtherRemoval       Reason = "OtherRemoval"
+	Paused             Reason = "Paused"
+	OtherHooks         Reason = "OtherHooks"
 	JoinInProgress     Reason = "JoinInProgress"
 )
 

@@ -55,7 +55,7 @@ func (r *removal) plan() Plan {
 		p = r.hold(p, o)
 		if o.Reason == AwaitingRemoval || o.Reason == NodeNotGone {
 			// A controller usually acts within milliseconds, so start quick and slow down.
-			p.RetryAfter = min(max(r.Now.Sub(p.WaitingSince())/2, 50*time.Millisecond), p.RetryAfter)
+			p.RetryAfter = min(max(r.Now.Sub(p.removal().Waiting)/2, 50*time.Millisecond), p.RetryAfter)
 		}
 		return p
 	}
@@ -114,7 +114,7 @@ func (r *removal) refuse(p Plan, o *obstacle) Plan {
 	if r.seat != nil && r.host != nil && r.host.requested() && !r.entry.Requested.IsZero() && r.Etcd.Linearizable {
 		p.Steps = slices.Insert(p.Steps, 0, Step{Kind: WithdrawRequest, Host: r.host.Name, Member: r.seat.ID})
 	}
-	if o.verdict == Wait && r.index < 0 && (r.host != nil || r.seat != nil) {
+	if o.verdict == Wait && r.index < 0 {
 		p.Record = r.record.with(-1, r.entry) // Only so that the wait has a deadline.
 	}
 	return r.hold(p, o)
@@ -123,7 +123,7 @@ func (r *removal) refuse(p Plan, o *obstacle) Plan {
 func (r *removal) finish(p Plan) Plan {
 	p.Verdict, p.Reason, p.HostMayStop, p.Record = Done, Removed, true, r.record.without(r.index)
 	p.Message = r.name() + " has been removed"
-	if r.host == nil && r.index < 0 {
+	if r.host == nil && !r.entry.committed() {
 		// The ID may be mistyped, so this says nothing about any host.
 		p.HostMayStop, p.Message = false, r.name()+" is not in the member list"
 	}

@@ -83,7 +83,7 @@ func (v *view) candidates() []candidate {
 	var all []candidate
 	for i := range v.Hosts {
 		if h := v.Hosts[i]; v.ExternalDatastore && h.APIServer {
-			all = append(all, candidate{request: Request{Host: h.Name}, host: h, down: h.API == Unhealthy || h.API == Unreachable || v.leaving(&h)})
+			all = append(all, candidate{request: Request{Host: h.Name}, host: h, down: h.API == Unhealthy || h.kubeletDown() || v.leaving(&h)})
 		}
 	}
 	for s := range v.all() {

@@ -72,7 +72,7 @@ func (r *removal) memberSteps() []Step {
 		steps = append(steps, Step{Kind: VerifyAbsent, Member: id})
 	}
 	for _, a := range r.Etcd.Alarms {
-		if a.Member == id || r.entry.covers(a.Member) {
+		if id != 0 && a.Member == id || r.entry.covers(a.Member) {
 			steps = append(steps, Step{Kind: DisarmAlarm, Member: a.Member, Via: via, Alarm: a.Kind})
 		}
 	}

@@ -118,6 +118,7 @@ const (
 
 // Alarm is an active etcd alarm. Any alarm stops writes in the whole cluster.
 type Alarm struct {
+	// Member is zero when etcd found corruption and could not tell whose.
 	Member MemberID  `json:"member"`
 	Kind   AlarmKind `json:"kind"`
 }

@@ -180,6 +180,8 @@ func (v *view) sweepMember(p Plan, suspect Suspect) (Plan, error) {
 	next := r.plan()
 	if next.Verdict == Proceed {
 		next.Reason, next.Message = why.Reason, why.Message
+	} else {
+		next.Record = p.Record // Nobody asked for this removal, so its wait leaves no trace.
 	}
 	return next, nil
 }

@@ -1,0 +1,125 @@
+// Package kubeadm adapts offramp to clusters made by kubeadm.
+//
+// Members are removed by ID. A member's name and peer address are read from its
+// static pod, since either can be overridden, and kubeadm-config says whether etcd is
+// external and where the cluster's endpoint is.
+package kubeadm
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+
+	"github.com/offramp/offramp/internal/address"
+	"github.com/offramp/offramp/internal/flagtext"
+	"github.com/offramp/offramp/membership"
+	"github.com/offramp/offramp/plan"
+)
+
+var configName = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "kubeadm-config"}
+
+// New returns the adapter.
+func New() membership.Adapter { return adapter{} }
+
+type adapter struct{}
+
+func (adapter) Name() string { return "kubeadm" }
+
+func (adapter) Traits() plan.Traits { return plan.Traits{} }
+
+// Recognises takes any control-plane Node that runs an upstream kubelet. Distros that
+// build their own add to its version, and label etcd as a role of its own.
+func (adapter) Recognises(node *corev1.Node) bool {
+	_, etcdRole := node.Labels[membership.EtcdLabel]
+	return membership.HostOf(node).APIServer && !etcdRole && !strings.Contains(node.Status.NodeInfo.KubeletVersion, "+")
+}
+
+func (adapter) Reads() membership.Reads {
+	return membership.Reads{PodSelector: "component in (etcd,kube-apiserver)", ConfigMaps: []types.NamespacedName{configName}}
+}
+
+func (adapter) Describe(objects membership.Objects) (membership.Description, error) {
+	d, err := describeCluster(objects.ConfigMaps)
+	if err != nil {
+		return d, err
+	}
+	podsOn := map[string][]*corev1.Pod{}
+	for i := range objects.Pods {
+		if pod := &objects.Pods[i]; pod.Namespace == metav1.NamespaceSystem && pod.Name == pod.Labels["component"]+"-"+pod.Spec.NodeName {
+			podsOn[pod.Spec.NodeName] = append(podsOn[pod.Spec.NodeName], pod)
+		}
+	}
+	d.Hosts = make([]plan.Host, len(objects.Nodes))
+	for i := range objects.Nodes {
+		h := membership.HostOf(&objects.Nodes[i])
+		h.Etcd = h.APIServer && d.Datastore == membership.StackedEtcd
+		for _, pod := range podsOn[h.Name] {
+			addStaticPod(&h, pod, d.Datastore)
+		}
+		d.Hosts[i] = h
+	}
+	return d, nil
+}
+
+func describeCluster(configMaps []corev1.ConfigMap) (membership.Description, error) {
+	var d membership.Description
+	i := slices.IndexFunc(configMaps, func(c corev1.ConfigMap) bool { return c.Namespace == configName.Namespace && c.Name == configName.Name })
+	if i < 0 {
+		return d, nil
+	}
+	var config struct {
+		ControlPlaneEndpoint string `json:"controlPlaneEndpoint"`
+		Etcd                 struct {
+			External *struct{} `json:"external"`
+		} `json:"etcd"`
+	}
+	if yaml.Unmarshal([]byte(configMaps[i].Data["ClusterConfiguration"]), &config) != nil {
+		// The parser's error may quote the text, which can hold secrets in extra arguments.
+		return d, fmt.Errorf("the ClusterConfiguration in ConfigMap %s is not valid", configName)
+	}
+	if config.Etcd.External != nil {
+		d.Datastore = membership.External
+	}
+	if config.ControlPlaneEndpoint != "" {
+		d.Endpoints = []string{config.ControlPlaneEndpoint}
+	}
+	return d, nil
+}
+
+func addStaticPod(h *plan.Host, pod *corev1.Pod, datastore membership.Datastore) {
+	var args []string
+	if len(pod.Spec.Containers) > 0 {
+		args = slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
+	}
+	flag := func(name string) string {
+		if value, _ := flagtext.Value(args, name); !strings.Contains(value, "$(") { // Only the kubelet can expand these.
+			return value
+		}
+		return ""
+	}
+	var advertised string
+	switch pod.Labels["component"] {
+	case "etcd":
+		h.Etcd = datastore == membership.StackedEtcd
+		h.MemberName, advertised = flag("--name"), flag("--initial-advertise-peer-urls")
+	case "kube-apiserver":
+		h.APIServer, advertised = true, flag("--advertise-address")
+		unready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status != corev1.ConditionTrue
+		})
+		// The control plane marks every pod of an unreachable Node unready, which says nothing.
+		if unready && h.Node.Kubelet == plan.Healthy {
+			h.API = plan.Unhealthy
+		}
+	}
+	for location := range strings.SplitSeq(advertised, ",") {
+		if host := address.Host(location); host != "" && !slices.Contains(h.Addresses, host) {
+			h.Addresses = append(h.Addresses, host)
+		}
+	}
+}

@@ -1,0 +1,121 @@
+// Package k3sfamily is the one adapter behind k3s and RKE2, which embeds k3s's controllers.
+package k3sfamily
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/offramp/offramp/internal/address"
+	"github.com/offramp/offramp/internal/flagtext"
+	"github.com/offramp/offramp/membership"
+	"github.com/offramp/offramp/plan"
+)
+
+// Adapter implements [membership.Adapter] and [membership.Requester].
+type Adapter struct{ Program Program }
+
+// Name implements [membership.Adapter].
+func (a Adapter) Name() string { return string(a.Program) }
+
+// Traits implements [membership.Adapter].
+func (a Adapter) Traits() plan.Traits {
+	return plan.Traits{RemovalByRequest: true, Rejoins: true, SuffixedNames: true, RequestStopsEtcd: a.Program == RKE2}
+}
+
+// Recognises implements [membership.Adapter].
+func (a Adapter) Recognises(node *corev1.Node) bool {
+	p := a.Program
+	return strings.Contains(node.Status.NodeInfo.KubeletVersion, "+"+string(p)) ||
+		slices.ContainsFunc([]string{p.NodeArgs(), p.MemberName(), p.MemberAddress(), p.Removed()}, func(key string) bool { return node.Annotations[key] != "" })
+}
+
+// Reads implements [membership.Adapter]. The Nodes say it all.
+func (Adapter) Reads() membership.Reads { return membership.Reads{} }
+
+// Request implements [membership.Requester]. The value must be lower case for RKE2.
+// Any earlier acknowledgement goes in the same write: with one present, the controller
+// drops the request or does nothing.
+func (a Adapter) Request() membership.Annotations {
+	yes := "true"
+	return membership.Annotations{a.Program.Remove(): &yes, a.Program.Removed(): nil}
+}
+
+// Withdraw implements [membership.Requester].
+func (a Adapter) Withdraw() membership.Annotations {
+	return membership.Annotations{a.Program.Remove(): nil}
+}
+
+// Describe implements [membership.Adapter].
+func (a Adapter) Describe(objects membership.Objects) (membership.Description, error) {
+	d := membership.Description{Hosts: make([]plan.Host, len(objects.Nodes))}
+	var servers, etcdServers int
+	joinedThrough := map[string]bool{}
+	for i := range objects.Nodes {
+		node := &objects.Nodes[i]
+		h := a.host(node)
+		if h.Etcd || h.APIServer {
+			servers++
+			if server, known := a.joinURL(node); server != "" {
+				joinedThrough[address.Host(server)] = true
+			} else {
+				h.JoinTarget = known && h.Etcd // It founded the cluster.
+			}
+		}
+		if h.Etcd {
+			etcdServers++
+		}
+		d.Hosts[i] = h
+	}
+	for i := range d.Hosts {
+		h := &d.Hosts[i]
+		h.JoinTarget = h.JoinTarget || slices.ContainsFunc(h.Addresses, func(own string) bool { return joinedThrough[address.Canonical(own)] })
+	}
+	if servers > 0 && etcdServers == 0 {
+		d.Datastore = membership.NoEtcdSeen
+	}
+	return d, nil
+}
+
+func (a Adapter) host(node *corev1.Node) plan.Host {
+	p, h := a.Program, membership.HostOf(node)
+	h.MemberName, h.MemberAddress = node.Annotations[p.MemberName()], node.Annotations[p.MemberAddress()]
+	_, labelled := node.Labels[membership.EtcdLabel]
+	h.Etcd = labelled || h.MemberName != ""
+
+	n := h.Node
+	n.Requested, n.Acknowledged = strings.EqualFold(node.Annotations[p.Remove()], "true"), node.Annotations[p.Removed()]
+	n.OtherFinalizers = nil
+	for _, finalizer := range node.Finalizers {
+		if finalizer == EtcdFinalizer || finalizer == NodeFinalizer {
+			n.Finalizers = append(n.Finalizers, finalizer)
+		} else {
+			n.OtherFinalizers = append(n.OtherFinalizers, finalizer)
+		}
+	}
+	for _, c := range node.Status.Conditions {
+		if c.Type == "EtcdIsVoter" && c.Status != corev1.ConditionTrue {
+			n.Learner = c.Reason == "MemberIsLearner"
+			n.MemberFailing = !n.Learner
+		}
+	}
+	return h
+}
+
+// joinURL returns the server that a Node joined through, and whether its command line is known.
+func (a Adapter) joinURL(node *corev1.Node) (server string, known bool) {
+	var args []string
+	if json.Unmarshal([]byte(node.Annotations[a.Program.NodeArgs()]), &args) != nil {
+		return "", false
+	}
+	for _, flag := range []string{"--server", "-s"} {
+		if server, _ = flagtext.Value(args, flag); server != "" {
+			return server, true
+		}
+	}
+	var env map[string]string
+	_ = json.Unmarshal([]byte(node.Annotations[a.Program.nodeEnv()]), &env) // It is absent when empty.
+	return env[strings.ToUpper(string(a.Program))+"_URL"], true
+}

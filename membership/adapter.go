@@ -1,0 +1,83 @@
+package membership
+
+import (
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/plan"
+)
+
+// Adapter is all that differs by distro. It does no I/O, so it serves saved objects
+// as well as a live cluster.
+type Adapter interface {
+	Name() string
+	Traits() plan.Traits
+	// Recognises reports whether a Node bears the marks of this distro.
+	Recognises(*corev1.Node) bool
+	// Reads says what Describe needs besides Nodes.
+	Reads() Reads
+	// Describe returns one host for each Node, starting from [HostOf]. Any of the
+	// other objects may be missing, and unrelated ones may be present.
+	Describe(Objects) (Description, error)
+}
+
+// Requester is also implemented by an [Adapter] whose distro removes members by request.
+type Requester interface {
+	// Request returns the change to a Node's annotations that asks for its member's removal.
+	Request() Annotations
+	// Withdraw returns the change that takes the request back.
+	Withdraw() Annotations
+}
+
+// Annotations is a change to annotations. A nil value deletes its key.
+type Annotations map[string]*string
+
+// Reads names objects to be read in every observation. Their number must not grow
+// with the number of workers.
+type Reads struct {
+	// PodSelector is a label selector for pods in kube-system. Empty means no pods.
+	PodSelector string
+	ConfigMaps  []types.NamespacedName
+}
+
+// Objects are what was read from Kubernetes.
+type Objects struct {
+	Nodes      []corev1.Node
+	Pods       []corev1.Pod
+	ConfigMaps []corev1.ConfigMap
+}
+
+// Description is what an [Adapter] makes of [Objects].
+type Description struct {
+	Hosts     []plan.Host
+	Datastore Datastore
+	// Endpoints are the cluster's own addresses for its API, as URLs or HOST:PORT.
+	Endpoints []string
+}
+
+// Datastore says where a cluster keeps its data.
+type Datastore int
+
+// The kinds of datastore.
+const (
+	// StackedEtcd: control-plane hosts run the etcd members.
+	StackedEtcd Datastore = iota
+	// External: the cluster's configuration names a datastore elsewhere.
+	External
+	// NoEtcdSeen: no Node shows any sign of etcd. It counts as External unless etcd answers.
+	NoEtcdSeen
+)
+
+// Detect returns the first of the adapters that recognises one of the Nodes. kubeadm's
+// marks are the most general, so put it last.
+func Detect(nodes []corev1.Node, adapters ...Adapter) (Adapter, error) {
+	for _, adapter := range adapters {
+		if slices.ContainsFunc(nodes, func(n corev1.Node) bool { return adapter.Recognises(&n) }) {
+			return adapter, nil
+		}
+	}
+	return nil, errors.New("no control-plane Node shows which distro this is")
+}

@@ -1,0 +1,224 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+
+	"github.com/offramp/offramp/internal/kube"
+)
+
+// A request that gets no answer is sent once more, on a new connection and with
+// more patience. Small requests take milliseconds, so the first wait is short.
+var (
+	smallRequest = []time.Duration{1500 * time.Millisecond, 5 * time.Second}
+	largeRequest = []time.Duration{kube.RequestTimeout}
+)
+
+// API is a [Cluster] over client-go. It is safe for concurrent use.
+type API struct {
+	client kubernetes.Interface
+	config *rest.Config
+	server string
+	// dialer is nil when the connections are the caller's.
+	dialer *connrotation.Dialer
+
+	mu sync.Mutex
+	// redials lets requests that fail together redial only once.
+	redials int
+}
+
+// Connect returns an API with connections of its own, so that it can redial, and
+// without client-go's default rate limit. It makes no request. Close it when done.
+func Connect(config *rest.Config) (*API, error) {
+	switch {
+	case config == nil:
+		return nil, errors.New("no rest.Config given")
+	case config.Insecure:
+		return nil, errors.New("the kubeconfig does not verify the API server's certificate; give its certificate authority")
+	case config.Transport != nil:
+		return nil, errors.New("a rest.Config with a Transport cannot be redialled; use WrapClient")
+	}
+	own := *config
+	dial := own.Dial
+	if dial == nil {
+		dial = (&net.Dialer{KeepAlive: 30 * time.Second}).DialContext
+	}
+	dialer := connrotation.NewDialer(dial)
+	own.Dial = dialer.DialContext
+	// Without these, client-go keeps each transport in a global cache, and starts a
+	// goroutine that reloads the certificate files, both for ever.
+	if own.Proxy == nil {
+		own.Proxy = http.ProxyFromEnvironment
+	}
+	if err := rest.LoadTLSFiles(&own); err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig's certificates: %w", err)
+	}
+	own.CertFile, own.KeyFile, own.CAFile = "", "", ""
+
+	client, err := kube.Client(&own)
+	if err != nil {
+		return nil, err
+	}
+	return &API{client: client, config: &own, server: own.Host, dialer: dialer}, nil
+}
+
+// WrapClient returns an API over the caller's client, which is connected to the given
+// URL. It cannot redial, so prefer [Connect] where a balancer is in between.
+func WrapClient(client kubernetes.Interface, server string) *API {
+	return &API{client: client, server: server}
+}
+
+// Client returns the underlying client.
+func (a *API) Client() kubernetes.Interface { return a.client }
+
+// Config returns a configuration whose clients are redialled and closed with this
+// API, as a drain's should be. It is nil after [WrapClient].
+func (a *API) Config() *rest.Config { return a.config }
+
+// Store returns the record's default place, a Lease in this cluster's kube-system.
+func (a *API) Store() Store { return NewLeaseStore(apiLeases{a}, RecordName) }
+
+// Close closes the connections that [Connect] opened.
+func (a *API) Close() error {
+	a.Redial()
+	return nil
+}
+
+// Server implements [Connection].
+func (a *API) Server() string { return a.server }
+
+// Redial implements [Connection].
+func (a *API) Redial() { a.redialSince(a.generation()) }
+
+func (a *API) generation() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.redials
+}
+
+func (a *API) redialSince(generation int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.dialer != nil && a.redials == generation {
+		a.redials++
+		a.dialer.CloseAll()
+	}
+}
+
+// Await implements [Connection].
+func (a *API) Await(ctx context.Context, node *corev1.Node, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	if node != nil {
+		options := byName(node.Name)
+		options.ResourceVersion = node.ResourceVersion
+		// A watch only wakes us sooner, so one that fails leaves the timer.
+		if w, err := a.client.CoreV1().Nodes().Watch(ctx, options); err == nil {
+			defer w.Stop()
+			if event := <-w.ResultChan(); event.Type == watch.Modified || event.Type == watch.Deleted {
+				return
+			}
+		}
+	}
+	<-ctx.Done()
+}
+
+func byName(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}
+}
+
+// send makes a request that is safe to repeat. Every write here has a precondition.
+func send[T any](ctx context.Context, a *API, timeouts []time.Duration, request func(context.Context) (T, error)) (result T, err error) {
+	for _, timeout := range timeouts {
+		generation := a.generation()
+		timed, cancel := context.WithTimeout(ctx, timeout)
+		result, err = request(timed)
+		cancel()
+		if err == nil || !transient(err) || ctx.Err() != nil {
+			break
+		}
+		a.redialSince(generation)
+	}
+	return result, err
+}
+
+// Nodes implements [Reader]. It makes one request however many Nodes there are.
+func (a *API) Nodes(ctx context.Context, options metav1.ListOptions) ([]corev1.Node, error) {
+	timeouts := smallRequest
+	if options.LabelSelector == "" && options.FieldSelector == "" {
+		timeouts = largeRequest
+	}
+	list, err := send(ctx, a, timeouts, func(ctx context.Context) (*corev1.NodeList, error) {
+		return a.client.CoreV1().Nodes().List(ctx, options)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// Pods implements [Reader].
+func (a *API) Pods(ctx context.Context, namespace, labelSelector string) ([]corev1.Pod, error) {
+	list, err := send(ctx, a, smallRequest, func(ctx context.Context) (*corev1.PodList, error) {
+		return a.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// ConfigMap implements [Reader].
+func (a *API) ConfigMap(ctx context.Context, name types.NamespacedName) (*corev1.ConfigMap, error) {
+	return send(ctx, a, smallRequest, func(ctx context.Context) (*corev1.ConfigMap, error) {
+		return a.client.CoreV1().ConfigMaps(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	})
+}
+
+// PatchNode implements [NodeWriter].
+func (a *API) PatchNode(ctx context.Context, name string, kind types.PatchType, patch []byte) error {
+	_, err := send(ctx, a, smallRequest, func(ctx context.Context) (*corev1.Node, error) {
+		return a.client.CoreV1().Nodes().Patch(ctx, name, kind, patch, metav1.PatchOptions{})
+	})
+	return err
+}
+
+// DeleteNode implements [NodeWriter].
+func (a *API) DeleteNode(ctx context.Context, name string, uid types.UID) error {
+	_, err := send(ctx, a, smallRequest, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, a.client.CoreV1().Nodes().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid)))
+	})
+	return err
+}
+
+// apiLeases gives the record's requests the same deadlines and redials.
+type apiLeases struct{ api *API }
+
+func (l apiLeases) leases() Leases { return l.api.client.CoordinationV1().Leases(RecordNamespace) }
+
+func (l apiLeases) Get(ctx context.Context, name string, o metav1.GetOptions) (*coordinationv1.Lease, error) {
+	return send(ctx, l.api, smallRequest, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Get(ctx, name, o) })
+}
+
+func (l apiLeases) Create(ctx context.Context, lease *coordinationv1.Lease, o metav1.CreateOptions) (*coordinationv1.Lease, error) {
+	return send(ctx, l.api, smallRequest, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Create(ctx, lease, o) })
+}
+
+func (l apiLeases) Update(ctx context.Context, lease *coordinationv1.Lease, o metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+	return send(ctx, l.api, smallRequest, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Update(ctx, lease, o) })
+}

@@ -1,0 +1,109 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/plan"
+)
+
+// drainSlice is how long a blocking drain runs before the cluster is looked at again.
+// The member or its kubelet may die meanwhile, which changes the order of the steps.
+const drainSlice = 10 * time.Second
+
+func (d *driver) drainTarget(step plan.Step) drain.Target {
+	h := d.seen.host(step.Host)
+	return drain.Target{Node: h.NodeName, UID: types.UID(h.Node.UID), KubeletCutOff: step.KubeletCutOff}
+}
+
+func (d *driver) drain(ctx context.Context, p plan.Plan, step plan.Step) (*plan.Plan, error) {
+	// Once the member is gone, the watch for its return must not be held up.
+	waits := d.blocking && !p.MemberGone()
+	var report drain.Report
+	var err error
+	if waits {
+		slice, cancel := context.WithTimeout(ctx, drainSlice)
+		defer cancel()
+		if report, err = d.Drainer.Run(slice, d.drainTarget(step)); errors.Is(err, context.DeadlineExceeded) && len(report.Blockers) > 0 {
+			err = nil
+		}
+	} else {
+		report, err = d.Drainer.Pass(ctx, d.drainTarget(step))
+	}
+	if ctx.Err() != nil && len(report.Blockers) > 0 {
+		d.last = p.Hold(plan.Wait, drainFinding(report.Blockers[0], report.String()), d.now(), d.Policy)
+	}
+	if err = firstError(ctx.Err(), err); err != nil {
+		return d.apiFailure(ctx, p, step, err)
+	}
+	if report.State == drain.Done {
+		d.finished, d.req.SkipDrain = append(d.finished, step), true
+		d.warnings = drainWarnings(report)
+		return nil, nil
+	}
+
+	verdict := plan.Wait
+	if report.State == drain.Blocked {
+		verdict = plan.Blocked
+		// A kubelet that died since we looked may have taken the member with it.
+		if waits && report.Blockers[0].Reason == drain.ReasonKubeletUnreachable && d.seen.host(step.Host).Node.Kubelet == plan.Healthy {
+			verdict = plan.Wait
+		}
+	}
+	held := p.Hold(verdict, drainFinding(report.Blockers[0], report.String()), d.now(), d.Policy)
+	held.Findings = slices.Concat(held.Findings, drainWarnings(report))
+	switch {
+	case waits && held.Verdict == plan.Wait:
+		held.RetryAfter = retryAtOnce
+	case report.RetryAfter > 0:
+		held.RetryAfter = min(held.RetryAfter, report.RetryAfter)
+	}
+	return &held, nil
+}
+
+func (d *driver) previewDrain(ctx context.Context, p plan.Plan) (plan.Plan, error) {
+	i := slices.IndexFunc(p.Steps, func(s plan.Step) bool { return s.Kind == plan.Drain })
+	if i < 0 || d.Drainer == nil {
+		return p, nil
+	}
+	report, err := d.Drainer.Preview(ctx, d.drainTarget(p.Steps[i]))
+	if err != nil {
+		return p, err
+	}
+	return WithDrainPreview(p, report), nil
+}
+
+// WithDrainPreview adds to a plan what a preview of its drain found. The plan is
+// Blocked if the drain is its next step and needs a person.
+func WithDrainPreview(p plan.Plan, report drain.Report) plan.Plan {
+	p.Findings = slices.Concat(p.Findings, drainWarnings(report))
+	for i, b := range report.Blockers {
+		next, ready := p.Next()
+		switch {
+		case i == 0 && report.State == drain.Blocked && ready && next.Kind == plan.Drain:
+			p = p.Hold(plan.Blocked, drainFinding(b, report.String()), time.Time{}, plan.Policy{})
+		case b.Reason != drain.ReasonEvictionPending:
+			p.Findings = append(p.Findings, drainFinding(b, b.String()))
+		}
+	}
+	return p
+}
+
+func drainWarnings(report drain.Report) []plan.Finding {
+	var findings []plan.Finding
+	for _, w := range report.Warnings {
+		findings = append(findings, drainFinding(w, w.String()))
+	}
+	return findings
+}
+
+func drainFinding(b drain.Blocker, message string) plan.Finding {
+	kind, name, _ := strings.Cut(b.Object, " ")
+	return plan.Finding{Reason: plan.Draining, Object: plan.Object{Kind: kind, Name: name}, Message: message, Remedy: b.Remedy}
+}

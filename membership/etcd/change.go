@@ -1,0 +1,78 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/offramp/offramp/plan"
+)
+
+// The methods here use the connections of the last observation, send their call once,
+// and return errors that match rpctypes with errors.Is. etcd puts no limit of its own
+// on a membership change, so the context must have a deadline.
+
+// MoveLeader moves leadership, and returns as soon as the new leader says that it leads.
+func (c *Client) MoveLeader(ctx context.Context, from, to plan.MemberID) error {
+	leader, err := c.connTo(from)
+	if err != nil {
+		return err
+	}
+	heir, err := c.connTo(to)
+	if err != nil {
+		return err
+	}
+	// The transfer takes a few milliseconds, but the reply waits for the next heartbeat.
+	ctx, abandon := context.WithCancel(ctx)
+	replied := make(chan struct{})
+	var reply error
+	go func() {
+		defer close(replied)
+		_, reply = pb.NewMaintenanceClient(leader).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(to)})
+	}()
+	defer func() { abandon(); <-replied }()
+
+	for pause := 500 * time.Microsecond; ; pause = min(pause*3/2, 50*time.Millisecond) {
+		select {
+		case <-replied:
+			return rpctypes.Error(reply)
+		case <-time.After(pause):
+		}
+		if state, err := pb.NewMaintenanceClient(heir).Status(ctx, &pb.StatusRequest{}); err == nil && state.Leader == uint64(to) {
+			return nil
+		}
+	}
+}
+
+// Remove asks the member via to remove the member id. After any error other than one
+// of etcd's refusals, the removal may still commit.
+func (c *Client) Remove(ctx context.Context, via, id plan.MemberID) error {
+	if via == id {
+		return fmt.Errorf("member %s must not be asked to remove itself", id)
+	}
+	conn, err := c.connTo(via)
+	if err != nil {
+		return err
+	}
+	_, err = pb.NewClusterClient(conn).MemberRemove(ctx, &pb.MemberRemoveRequest{ID: uint64(id)})
+	return rpctypes.Error(err)
+}
+
+// Disarm asks the member via to clear one alarm.
+func (c *Client) Disarm(ctx context.Context, via plan.MemberID, alarm plan.Alarm) error {
+	kind, ok := pb.AlarmType_value[string(alarm.Kind)]
+	if !ok {
+		return fmt.Errorf("unknown kind of alarm %q", alarm.Kind)
+	}
+	conn, err := c.connTo(via)
+	if err != nil {
+		return err
+	}
+	_, err = pb.NewMaintenanceClient(conn).Alarm(ctx, &pb.AlarmRequest{
+		Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(alarm.Member), Alarm: pb.AlarmType(kind),
+	})
+	return rpctypes.Error(err)
+}

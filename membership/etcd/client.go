@@ -1,0 +1,132 @@
+// Package etcd probes and changes an etcd cluster for a remover.
+//
+// It keeps one connection to each member and speaks through etcd's own gRPC stubs.
+// The balancing client would not do: a probe must reach one known member, a leader
+// move must reach the leader and must not be retried, and a closed port should fail
+// at once. It works with etcd 3.4 to 3.7.
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/offramp/offramp/plan"
+)
+
+// DefaultProbeTimeout is how long a member has to answer, unless [Config] says otherwise.
+const DefaultProbeTimeout = 1500 * time.Millisecond
+
+// Config says how to reach the members. With neither Endpoints nor Tunnel, each etcd
+// host is dialled at https://ADDRESS:2379.
+type Config struct {
+	// Endpoints are where to ask for the member list, written as for etcdctl. The
+	// members are then dialled at the client URLs that they advertise.
+	Endpoints []string
+	// TLS holds the CA and the client certificate. It must verify the server.
+	TLS *tls.Config
+	// Dial replaces the TCP dialer.
+	Dial func(ctx context.Context, address string) (net.Conn, error)
+	// Tunnel reaches members through their Nodes, in place of Endpoints. The
+	// certificate is verified for "localhost" unless TLS names another server.
+	Tunnel Tunnel
+	// Connect supplies the caller's own connection to a client URL, in place of TLS
+	// and Dial: for a clientv3.Client with that one endpoint, its ActiveConnection.
+	// It must lead to that member alone, and is never closed by the Client.
+	Connect func(url string) (*grpc.ClientConn, error)
+	// ProbeTimeout is how long each member has to answer.
+	ProbeTimeout time.Duration
+}
+
+// Tunnel opens a stream to the client port of the etcd member on a Node.
+//
+// A failed tunnel says nothing about the member. Only a stream error that wraps
+// [syscall.ECONNREFUSED] does: it means that nothing listens at the far end.
+type Tunnel interface {
+	Dial(ctx context.Context, node string) (net.Conn, error)
+}
+
+// Client observes and changes one cluster. It is safe for concurrent use.
+type Client struct {
+	config Config
+	seeds  []route
+
+	mu    sync.Mutex
+	links map[route]*link
+	// cluster is the one that the last observation saw.
+	cluster plan.ClusterID
+	closed  bool
+}
+
+// New checks the configuration. It connects to nothing.
+func New(config Config) (*Client, error) {
+	t := config.TLS
+	switch {
+	case t != nil && t.InsecureSkipVerify && t.VerifyConnection == nil && t.VerifyPeerCertificate == nil:
+		return nil, errors.New("etcd: the TLS configuration does not verify the server")
+	case config.Tunnel != nil && (len(config.Endpoints) > 0 || config.Connect != nil):
+		return nil, errors.New("etcd: a tunnel cannot be combined with endpoints or with the caller's connections")
+	case config.ProbeTimeout < 0:
+		return nil, errors.New("etcd: the probe timeout is negative")
+	}
+	config.ProbeTimeout = cmp.Or(config.ProbeTimeout, DefaultProbeTimeout)
+	c := &Client{config: config, links: map[route]*link{}}
+	for _, endpoint := range config.Endpoints {
+		r, err := parseEndpoint(endpoint, t != nil)
+		if err != nil {
+			return nil, fmt.Errorf("etcd: %w", err)
+		}
+		c.seeds = append(c.seeds, r)
+	}
+	return c, nil
+}
+
+// Close closes every connection.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	links := c.links
+	c.links, c.closed = nil, true
+	c.mu.Unlock()
+	for _, l := range links {
+		l.hangUp()
+	}
+	return nil
+}
+
+// link returns the link for a route, making it if need be.
+func (c *Client) link(r route) *link {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l := c.links[r]
+	if l == nil {
+		l = &link{route: r, config: &c.config, retired: c.closed}
+		if !c.closed {
+			c.links[r] = l
+		}
+	}
+	return l
+}
+
+// connTo returns the connection on which a member answered the last observation.
+func (c *Client) connTo(id plan.MemberID) (*grpc.ClientConn, error) {
+	c.mu.Lock()
+	var found *link
+	for _, l := range c.links {
+		if l.member == id && l.answered {
+			found = l
+		}
+	}
+	c.mu.Unlock()
+	if found == nil {
+		return nil, fmt.Errorf("member %s did not answer the last observation", id)
+	}
+	conn, _, err := found.open()
+	return conn, err
+}

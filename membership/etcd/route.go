@@ -1,0 +1,109 @@
+package etcd
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/offramp/offramp/plan"
+)
+
+const clientPort = "2379"
+
+// route is one way to a member: an address, or a Node at the end of the tunnel.
+type route struct {
+	address string
+	secure  bool
+	node    string
+}
+
+func (r route) String() string {
+	switch {
+	case r.node != "":
+		return "the tunnel to " + r.node
+	case r.secure:
+		return "https://" + r.address
+	}
+	return "http://" + r.address
+}
+
+// parseEndpoint follows etcdctl: with no scheme, TLS is used if it is configured.
+func parseEndpoint(endpoint string, haveTLS bool) (route, error) {
+	text := strings.TrimSpace(endpoint)
+	if !strings.Contains(text, "://") {
+		text = map[bool]string{true: "https://", false: "http://"}[haveTLS] + text
+	}
+	u, err := url.Parse(text)
+	switch {
+	case err == nil && u.User != nil:
+		return route{}, fmt.Errorf("the endpoint %q holds credentials; use a client certificate", u.Host)
+	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
+		return route{}, fmt.Errorf("the endpoint %q is not of the form https://HOST:PORT or http://HOST:PORT", endpoint)
+	}
+	port := u.Port()
+	if port == "" {
+		port = clientPort
+	}
+	return route{address: net.JoinHostPort(strings.ToLower(u.Hostname()), port), secure: u.Scheme == "https"}, nil
+}
+
+// seedRoutes are where an observation starts.
+func (c *Client) seedRoutes(hints Hints) []route {
+	if len(c.seeds) > 0 {
+		return c.seeds
+	}
+	var routes []route
+	for _, h := range hints.hosts() {
+		switch {
+		case !h.Etcd || h.Life == plan.Stopped:
+		case c.config.Tunnel != nil:
+			if h.Node != nil {
+				routes = append(routes, c.tunnelTo(h))
+			}
+		case h.MemberAddress != "":
+			routes = append(routes, route{address: net.JoinHostPort(h.MemberAddress, clientPort), secure: true})
+		default:
+			if i := slices.IndexFunc(h.Addresses, isIP); i >= 0 {
+				routes = append(routes, route{address: net.JoinHostPort(h.Addresses[i], clientPort), secure: true})
+			}
+		}
+	}
+	return routes
+}
+
+func (c *Client) tunnelTo(h plan.Host) route {
+	return route{node: h.NodeName, secure: c.config.TLS != nil}
+}
+
+func isIP(address string) bool {
+	_, err := netip.ParseAddr(address)
+	return err == nil
+}
+
+// memberRoutes are the ways to each started member of a list.
+func (c *Client) memberRoutes(members []plan.Member, hints Hints) map[plan.MemberID][]route {
+	routes := make(map[plan.MemberID][]route, len(members))
+	if c.config.Tunnel == nil {
+		for _, m := range members {
+			for _, clientURL := range m.ClientURLs {
+				// A URL that we cannot dial, such as a Unix socket, leaves the member Unknown.
+				if r, err := parseEndpoint(clientURL, true); err == nil {
+					routes[m.ID] = append(routes[m.ID], r)
+				}
+			}
+		}
+		return routes
+	}
+	hosts := hints.hosts()
+	// The planner reports an invalid state; here it only means no routes.
+	matches, _ := plan.Matches(plan.State{Traits: hints.Traits, Hosts: hosts, Etcd: plan.Etcd{Members: members}})
+	for _, m := range matches {
+		if i := slices.IndexFunc(hosts, func(h plan.Host) bool { return h.Name == m.Host && h.Node != nil }); i >= 0 {
+			routes[m.Member] = []route{c.tunnelTo(hosts[i])}
+		}
+	}
+	return routes
+}

@@ -1,0 +1,291 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/offramp/offramp/membership/etcd"
+	"github.com/offramp/offramp/plan"
+)
+
+// scope says what an observation is for.
+type scope struct {
+	// target is a host that must be looked for even if it has no role label.
+	target string
+	// everyNode asks for workers too.
+	everyNode bool
+	// unordered lets etcd be probed while the record is still being read. Such a
+	// state must not be acted on: a whole removal could fall between the two.
+	unordered bool
+}
+
+// observation is a state, and what acting on it takes.
+type observation struct {
+	state plan.State
+	// probed is when etcd was last seen, by the real clock.
+	probed time.Time
+
+	objects   Objects
+	inventory []plan.Host
+	// hostsErr is why the API server gave no objects.
+	hostsErr error
+
+	stored  plan.Record
+	version Version
+	// loaded says that stored is real. If not, recordErr is set when that will not pass.
+	loaded    bool
+	recordErr error
+}
+
+func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
+	if err := r.validate(); err != nil {
+		return nil, err
+	}
+	o := &observation{}
+	var loadErr error
+	read := sync.OnceValue(func() error {
+		var group errgroup.Group
+		group.Go(func() error {
+			o.stored, o.version, loadErr = r.Store.Load(ctx)
+			return nil
+		})
+		group.Go(func() error { return r.readHosts(ctx, o, s) })
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		if o.loaded = loadErr == nil; !o.loaded && transient(loadErr) {
+			o.hostsErr = firstError(o.hostsErr, fmt.Errorf("reading the removal record: %w", loadErr))
+		} else if !o.loaded {
+			o.recordErr = fmt.Errorf("reading the removal record: %w", loadErr)
+		}
+		return r.assemble(ctx, o, plan.Etcd{})
+	})
+
+	var seen plan.Etcd
+	if s.unordered {
+		go func() { _ = read() }()
+		seen = r.probe(ctx, etcd.Hints{Hosts: func() []plan.Host {
+			_ = read() // Reported below.
+			return o.state.Hosts
+		}})
+	} else if read() == nil {
+		seen = r.probe(ctx, o.hints())
+	}
+	if err := firstError(read(), ctx.Err()); err != nil {
+		return nil, firstError(ctx.Err(), err)
+	}
+	if err := r.update(o, seen); err != nil {
+		return nil, err
+	}
+	if s.everyNode {
+		return o, nil
+	}
+	return o, r.widen(ctx, o)
+}
+
+func firstError(errs ...error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readHosts reads Kubernetes and the inventory. An API server that is down is noted, not returned.
+func (r *Remover) readHosts(ctx context.Context, o *observation, s scope) error {
+	var api, inventory errgroup.Group
+	if r.Inventory != nil {
+		inventory.Go(func() (err error) {
+			o.inventory, err = r.Inventory(ctx)
+			return err
+		})
+	}
+	api.Go(func() (err error) {
+		if s.everyNode {
+			o.objects.Nodes, err = listNodes(ctx, r.Cluster, []metav1.ListOptions{{}})
+		} else {
+			o.objects.Nodes, err = ControlPlaneNodes(ctx, r.Cluster)
+		}
+		return err
+	})
+	reads := r.Adapter.Reads()
+	if reads.PodSelector != "" {
+		api.Go(func() (err error) {
+			o.objects.Pods, err = r.Cluster.Pods(ctx, metav1.NamespaceSystem, reads.PodSelector)
+			return err
+		})
+	}
+	o.objects.ConfigMaps = make([]corev1.ConfigMap, len(reads.ConfigMaps))
+	for i, name := range reads.ConfigMaps {
+		api.Go(func() error {
+			found, err := r.Cluster.ConfigMap(ctx, name)
+			if err == nil {
+				o.objects.ConfigMaps[i] = *found
+			} else if !apierrors.IsNotFound(err) {
+				return err
+			}
+			return nil
+		})
+	}
+	apiErr := api.Wait()
+	if err := inventory.Wait(); err != nil {
+		return fmt.Errorf("listing the hosts: %w", err)
+	}
+	if lists := o.unlisted(s.target); apiErr == nil && len(lists) > 0 && !s.everyNode {
+		var more []corev1.Node
+		more, apiErr = listNodes(ctx, r.Cluster, lists)
+		o.objects.Nodes = distinct(append(o.objects.Nodes, more...))
+	}
+	return o.noteAPIError(apiErr)
+}
+
+func (o *observation) noteAPIError(err error) error {
+	if err != nil && !transient(err) {
+		return fmt.Errorf("reading the cluster: %w", err)
+	}
+	o.hostsErr = err
+	return nil
+}
+
+// unlisted asks by name for the Nodes that matter and had no role label, as is the
+// case for a while during a join.
+func (o *observation) unlisted(target string) []metav1.ListOptions {
+	var names []string
+	for _, h := range o.inventory {
+		isTarget := strings.EqualFold(h.Name, target)
+		if isTarget {
+			target = ""
+		}
+		if h.Etcd || h.APIServer || isTarget {
+			names = append(names, h.NodeName)
+		}
+	}
+	var lists []metav1.ListOptions
+	for _, name := range append(names, strings.ToLower(target)) {
+		if name != "" && o.nodeNamed(name) == nil {
+			lists = append(lists, byName(name))
+		}
+	}
+	return lists
+}
+
+// widen reads every Node if a member is unclaimed, since its Node may lack a role label.
+func (r *Remover) widen(ctx context.Context, o *observation) error {
+	before := o.unclaimed()
+	if before == 0 || !o.state.HostsKnown || o.state.ExternalDatastore {
+		return nil
+	}
+	nodes, err := listNodes(ctx, r.Cluster, []metav1.ListOptions{{}})
+	if err == nil {
+		o.objects.Nodes = nodes
+	}
+	if err := firstError(o.noteAPIError(err), r.assemble(ctx, o, o.state.Etcd)); err != nil || o.unclaimed() == before {
+		return err
+	}
+	if !slices.ContainsFunc(o.state.Etcd.Members, func(m plan.Member) bool { return m.Health == plan.Unknown }) {
+		return nil
+	}
+	return r.update(o, r.probe(ctx, o.hints())) // A tunnel can reach the Nodes just found.
+}
+
+func (o *observation) unclaimed() int {
+	matches, _ := plan.Matches(o.state) // Planning reports an invalid state.
+	return len(slices.DeleteFunc(matches, func(m plan.Match) bool { return m.Host != "" || len(m.Disputed) > 0 }))
+}
+
+func (r *Remover) probe(ctx context.Context, hints etcd.Hints) plan.Etcd {
+	switch {
+	case r.NodesOnly:
+		return plan.Etcd{}
+	case r.Etcd == nil:
+		return plan.Etcd{Problem: "no access to etcd is configured"}
+	}
+	hints.Traits = r.Adapter.Traits()
+	return r.Etcd.Observe(ctx, hints)
+}
+
+func (o *observation) hints() etcd.Hints {
+	hosts := o.state.Hosts
+	hints := etcd.Hints{Hosts: func() []plan.Host { return hosts }}
+	for _, e := range o.stored.Removals {
+		if e.ClusterID != 0 {
+			hints.ClusterID = e.ClusterID
+		}
+		if !e.Claimed.IsZero() {
+			hints.Leaving = append(hints.Leaving, e.Member)
+		}
+	}
+	return hints
+}
+
+// assemble builds the state from all that has been read.
+func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) (err error) {
+	objects := o.objects
+	if o.hostsErr != nil {
+		objects = Objects{}
+	}
+	if o.state, err = Assemble(r.Adapter, objects, o.inventory, seen); err != nil {
+		return err
+	}
+	if o.hostsErr != nil {
+		o.state.HostsKnown, o.state.HostsProblem = false, o.hostsErr.Error()
+	}
+	if r.NodesOnly {
+		o.state.Evidence = plan.NodesOnly
+	}
+	o.state.Now, o.state.Record = r.now(), o.stored
+	o.state.Endpoints = r.locate(ctx, o.state.Endpoints)
+	return nil
+}
+
+// update puts a fresh view of etcd into the state.
+func (r *Remover) update(o *observation, seen plan.Etcd) error {
+	if o.state.ExternalDatastore && len(seen.Members) > 0 {
+		// The datastore may only have been presumed external.
+		state, err := Assemble(r.Adapter, o.objects, o.inventory, seen)
+		if err != nil {
+			return err
+		}
+		o.state.ExternalDatastore = state.ExternalDatastore
+	}
+	if r.Etcd == nil && !r.NodesOnly && o.state.HostsKnown && !o.state.ExternalDatastore {
+		return errors.New("this cluster runs etcd, so the Remover needs Etcd, or NodesOnly")
+	}
+	o.state.Etcd, o.state.Now, o.state.Record, o.probed = seen, r.now(), o.stored, time.Now()
+	return nil
+}
+
+func (o *observation) nodeNamed(name string) *corev1.Node {
+	i, found := slices.BinarySearchFunc(o.objects.Nodes, name, func(n corev1.Node, name string) int { return strings.Compare(n.Name, name) })
+	if !found {
+		return nil
+	}
+	return &o.objects.Nodes[i]
+}
+
+// host returns the named host, or one with nothing but that name.
+func (o *observation) host(name string) plan.Host {
+	if i := slices.IndexFunc(o.state.Hosts, func(h plan.Host) bool { return h.Name == name }); i >= 0 {
+		return o.state.Hosts[i]
+	}
+	return plan.Host{Name: name}
+}
+
+// node returns the Node of the named host, or nil.
+func (o *observation) node(host string) *corev1.Node {
+	if h := o.host(host); h.Node != nil {
+		return o.nodeNamed(h.NodeName)
+	}
+	return nil
+}

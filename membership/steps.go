@@ -1,0 +1,125 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/offramp/offramp/internal/address"
+	"github.com/offramp/offramp/plan"
+)
+
+// actWithin is how long after etcd was probed a change may still be sent and waited
+// for. It bounds calls that etcd would let hang for ever, and keeps a process that
+// was paused from acting on what it saw before.
+const actWithin = 5 * time.Second
+
+// take carries out one step. It returns a held plan if the step cannot finish now.
+func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then outcome, held *plan.Plan, err error) {
+	fresh, cancel := context.WithDeadline(ctx, d.seen.probed.Add(actWithin))
+	defer cancel()
+	switch step.Kind {
+	case plan.Drain:
+		held, err = d.drain(ctx, p, step)
+		return observeAll, held, err
+	case plan.ShiftTraffic:
+		held, err = d.shiftTraffic(ctx, p, step)
+		return observeAll, held, err
+	case plan.MoveLeader:
+		err = d.Etcd.MoveLeader(fresh, step.Member, step.To)
+		if errors.Is(err, rpctypes.ErrNotLeader) {
+			err = nil // It has moved by itself.
+		}
+		return observeLeader, d.etcdFailure(p, step, err), ctx.Err()
+	case plan.RemoveMember:
+		err = d.Etcd.Remove(fresh, step.Via, step.Member)
+		if errors.Is(err, rpctypes.ErrMemberNotFound) {
+			err = nil
+		}
+		return observeMembers, d.etcdFailure(p, step, err), ctx.Err()
+	case plan.DisarmAlarm:
+		err = d.Etcd.Disarm(fresh, step.Via, plan.Alarm{Member: step.Member, Kind: step.Alarm})
+		return observeAll, d.etcdFailure(p, step, err), ctx.Err()
+	case plan.RequestRemoval:
+		err = d.annotate(fresh, step)
+	case plan.WithdrawRequest:
+		err = d.annotate(ctx, step)
+	case plan.DeleteNode:
+		node := d.seen.node(step.Host)
+		err = d.Cluster.DeleteNode(ctx, node.Name, node.UID)
+	case plan.ReleaseFinalizers:
+		err = d.releaseFinalizers(ctx, p.Steps)
+	default:
+		return stop, nil, fmt.Errorf("cannot carry out a step of kind %q", step.Kind)
+	}
+	held, err = d.apiFailure(ctx, p, step, err)
+	return observeAll, held, err
+}
+
+// etcdFailure turns a failed call into a wait. No error from etcd is final: even a
+// refusal is only one member's view, and any other failure may have taken effect.
+func (d *driver) etcdFailure(p plan.Plan, step plan.Step, err error) *plan.Plan {
+	var message string
+	reason := plan.EtcdRefused
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, rpctypes.ErrUnhealthy):
+		message = fmt.Sprintf("etcd will not %s until the other members have been connected for 5 seconds", step)
+	case errors.Is(err, rpctypes.ErrMemberNotEnoughStarted), errors.Is(err, rpctypes.ErrBadLeaderTransferee), errors.Is(err, rpctypes.ErrPermissionDenied):
+		message = fmt.Sprintf("etcd refused to %s: %s", step, err)
+	default:
+		reason, message = plan.OutcomeUnknown, fmt.Sprintf("the call to %s failed, and may yet take effect: %s", step, err)
+	}
+	held := d.retry(p, reason, message)
+	return &held
+}
+
+func (d *driver) apiFailure(ctx context.Context, p plan.Plan, step plan.Step, err error) (*plan.Plan, error) {
+	switch {
+	case err == nil:
+		return nil, nil
+	case nodeChanged(err):
+		return nil, ErrConflict
+	case ctx.Err() != nil || !transient(err):
+		return nil, fmt.Errorf("%s: %w", step, err)
+	}
+	held := d.retry(p, plan.APIUnavailable, fmt.Sprintf("could not %s: %s", step, err))
+	return &held, nil
+}
+
+func (d *driver) shiftTraffic(ctx context.Context, p plan.Plan, step plan.Step) (*plan.Plan, error) {
+	done, err := d.call(ctx, d.ShiftTraffic, p, step)
+	if err != nil {
+		return nil, err
+	}
+	if done {
+		d.finished = append(d.finished, step)
+		return nil, nil
+	}
+	held := p.Hold(plan.Wait, plan.Finding{
+		Reason: plan.TrafficNotShifted, Object: plan.Object{Kind: "Host", Name: step.Host},
+		Message: step.Host + " still receives API traffic", Remedy: step.String(),
+	}, d.now(), d.Policy)
+	return &held, nil
+}
+
+// call runs a callback. A member with no host is described by its peer addresses.
+func (d *driver) call(ctx context.Context, callback Callback, p plan.Plan, step plan.Step) (bool, error) {
+	host := d.seen.host(step.Host)
+	i := slices.IndexFunc(p.Record.Removals, func(e plan.Removal) bool { return e.Host == p.Host && e.Member == p.Member })
+	if i >= 0 && len(host.Addresses) == 0 {
+		for _, peerURL := range p.Record.Removals[i].PeerURLs {
+			host.Addresses = append(host.Addresses, address.Host(peerURL))
+		}
+	}
+	done, err := callback(ctx, host, step)
+	if err != nil {
+		return false, fmt.Errorf("%s: %w", step, err)
+	}
+	return done, nil
+}

@@ -1,0 +1,101 @@
+package membership
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/offramp/offramp/plan"
+)
+
+// Where the record is kept by default, and the annotation of the Lease that holds it.
+const (
+	RecordNamespace  = metav1.NamespaceSystem
+	RecordName       = "offramp"
+	RecordAnnotation = "offramp.io/record"
+)
+
+// ErrConflict is returned by [Store.Save] when the record has changed since it was loaded.
+var ErrConflict = errors.New("the removal record has changed")
+
+var errUnreadable = errors.New("unreadable removal record")
+
+// Version identifies one stored record. The zero value means that none is stored.
+type Version string
+
+// Store keeps the one record of a cluster, with compare-and-swap. Load must return
+// the latest record, never a cached one, and no Version may ever be used twice.
+type Store interface {
+	Load(context.Context) (plan.Record, Version, error)
+	// Save replaces the record if it still has the given version.
+	Save(context.Context, plan.Record, Version) (Version, error)
+}
+
+// Leases is the part of client-go's LeaseInterface that a [Store] needs.
+type Leases interface {
+	Get(context.Context, string, metav1.GetOptions) (*coordinationv1.Lease, error)
+	Create(context.Context, *coordinationv1.Lease, metav1.CreateOptions) (*coordinationv1.Lease, error)
+	Update(context.Context, *coordinationv1.Lease, metav1.UpdateOptions) (*coordinationv1.Lease, error)
+}
+
+// NewLeaseStore keeps the record in the named Lease, which has no holder and no expiry.
+// The Lease stays when it is empty: were it deleted, a process that had found none
+// could create it and miss a whole removal in between.
+func NewLeaseStore(leases Leases, name string, owners ...metav1.OwnerReference) Store {
+	return leaseStore{leases, name, owners}
+}
+
+type leaseStore struct {
+	leases Leases
+	name   string
+	owners []metav1.OwnerReference
+}
+
+// DecodeRecord reads the record from its Lease.
+func DecodeRecord(lease *coordinationv1.Lease) (plan.Record, error) {
+	var record plan.Record
+	if err := json.Unmarshal([]byte(lease.Annotations[RecordAnnotation]), &record); err != nil {
+		return plan.Record{}, fmt.Errorf("%w in Lease %s/%s: %w", errUnreadable, lease.Namespace, lease.Name, err)
+	}
+	return record, nil
+}
+
+func (s leaseStore) Load(ctx context.Context) (plan.Record, Version, error) {
+	lease, err := s.leases.Get(ctx, s.name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return plan.Record{}, "", nil
+	}
+	if err != nil {
+		return plan.Record{}, "", err
+	}
+	record, err := DecodeRecord(lease)
+	return record, Version(lease.ResourceVersion), err
+}
+
+func (s leaseStore) Save(ctx context.Context, record plan.Record, version Version) (Version, error) {
+	text, err := json.Marshal(record)
+	if err != nil {
+		return "", err
+	}
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Name: s.name, ResourceVersion: string(version), OwnerReferences: s.owners,
+		Annotations: map[string]string{RecordAnnotation: string(text)},
+	}}
+	if version == "" {
+		lease, err = s.leases.Create(ctx, lease, metav1.CreateOptions{})
+	} else {
+		lease, err = s.leases.Update(ctx, lease, metav1.UpdateOptions{})
+	}
+	switch {
+	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) && version != "":
+		return "", ErrConflict
+	case err != nil:
+		return "", err
+	}
+	return Version(lease.ResourceVersion), nil
+}
