@@ -165,7 +165,7 @@ func (v *view) evictionBlocker(p *pod) (Blocker, bool) {
 	budgets := v.budgetsOf(p)
 	_, admitted := admit(p, budgets)
 	switch {
-	case p.inFlight && p.refusal == nil && (admitted || len(budgets) == 1 && budgets[0].inFlight > 0):
+	case p.inFlight && p.refusal == nil && (admitted || p.reserved != nil):
 		return Blocker{}, false
 	case p.refusal != nil && (admitted || !p.refusal.byBudget()):
 		return p.refusal.blocker(p), true

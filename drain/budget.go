@@ -51,16 +51,21 @@ func (b *budget) covers(p *pod) bool {
 }
 
 // budgetsOf returns, by name, the budgets that the pod's eviction is held to.
-func (v *view) budgetsOf(p *pod) (covering []*budget) {
+func (v *view) budgetsOf(p *pod) []*budget {
 	if v.DisableEviction || p.finished() || p.terminating() || p.Status.Phase == corev1.PodPending {
 		return nil
 	}
+	if covering, known := v.covering[p]; known {
+		return covering
+	}
+	var covering []*budget
 	for _, b := range v.budgets[p.Namespace] {
 		if b.covers(p) {
 			covering = append(covering, b)
 		}
 	}
 	slices.SortFunc(covering, func(a, b *budget) int { return cmp.Compare(a.Name, b.Name) })
+	v.covering[p] = covering
 	return covering
 }
 

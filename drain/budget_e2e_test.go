@@ -4,6 +4,8 @@ package drain_test
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +51,39 @@ func TestEvictionIsRetriedWhenTheBudgetChanges(t *testing.T) {
 		t.Fatalf("retried with no change: %q", asked)
 	}
 	open()
+	run.end().is(drain.Done)
+}
+
+func TestASlowEvictionDoesNotHoldItsBudget(t *testing.T) {
+	s := newScene(t)
+	s.add("a")
+	s.add("b")
+	s.budget("quorum", 1, 2)
+	// The first eviction sleeps, as in a conflict, until the second has been answered.
+	answered := make(chan struct{})
+	s.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			if strings.HasSuffix(r.URL.Path, "/b/eviction") {
+				defer close(answered)
+			} else if r.Method == http.MethodPost {
+				select {
+				case <-answered:
+				case <-r.Context().Done():
+				}
+			}
+			return next.RoundTrip(r)
+		})
+	})
+	s.pass(drain.Options{}).is(drain.Waiting).lists("a Evict Present", "b Evict Terminating").blockedBy(drain.ReasonBudgetExhausted, "/a")
+}
+
+func TestRunFollowsABudgetsSelector(t *testing.T) {
+	s := newScene(t)
+	s.exhaustedBudget()
+	run := s.start(drain.Options{})
+	run.waitsFor(drain.ReasonBudgetExhausted, "/held")
+	narrow := []byte(`{"spec":{"selector":{"matchLabels":{"app":"other"}}}}`)
+	s.ok(s.PolicyV1().PodDisruptionBudgets(s.name).Patch(s.ctx, "quorum", types.MergePatchType, narrow, metav1.PatchOptions{}))
 	run.end().is(drain.Done)
 }
 

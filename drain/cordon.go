@@ -96,6 +96,7 @@ func (j *job) patchNode(ctx context.Context, annotation *string, cordoned bool) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
+	defer j.timed(time.Now())
 	node, err := j.client.CoreV1().Nodes().Patch(ctx, j.target.Node, types.MergePatchType, data,
 		metav1.PatchOptions{FieldManager: fieldManager, DryRun: j.dryRun()})
 	if err == nil && !j.DryRun {

@@ -97,7 +97,7 @@ func (d *Drainer) Abort(ctx context.Context, target Target) (uncordoned bool, er
 	if err := target.validate(); err != nil {
 		return false, err
 	}
-	if uncordoned, err = d.newJob(target, onePass).uncordon(ctx); err != nil {
+	if uncordoned, err = d.newJob(target, onePass).uncordon(kube.Quiet(ctx)); err != nil {
 		return false, fmt.Errorf("aborting the drain of Node %s: %w", target.Node, err)
 	}
 	return uncordoned, nil
@@ -110,7 +110,7 @@ func (d *Drainer) do(ctx context.Context, target Target, m mode) (Report, error)
 	if d.settings.DryRun {
 		m = lookOnly
 	}
-	report, err := d.newJob(target, m).run(ctx)
+	report, err := d.newJob(target, m).run(kube.Quiet(ctx))
 	switch {
 	case err == nil:
 		return report, nil

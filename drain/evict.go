@@ -12,15 +12,27 @@ import (
 	"github.com/offramp/offramp/internal/kube"
 )
 
-// stagger spaces the evictions that one budget pays for. Each writes the
-// budget's status, and the server sleeps half a second when two writes collide.
-const stagger = 10 * time.Millisecond
+// An eviction writes its budget's status, and the server sleeps half a second
+// when that collides with another write.
+const (
+	// stagger keeps our own evictions from colliding.
+	stagger = 10 * time.Millisecond
+	// asleepAfter is how much slower than the quickest an eviction must be to be
+	// taken for asleep. It has not used the budget, so another pod may.
+	asleepAfter = 40 * time.Millisecond
+)
 
 // dispatch sends the evictions that are worth sending now. It reports whether
-// it held any back only to space them.
+// a moment's wait may let it send more.
 func (j *job) dispatch(ctx context.Context, s survey, now time.Time) (spacing bool) {
 	if s.refused || s.abandoned || j.uncordoned() {
 		return false
+	}
+	for _, p := range s.due {
+		if p.reserved != nil && j.quickest > 0 && now.Sub(p.sentAt) > 2*j.quickest+asleepAfter {
+			p.unreserve()
+		}
+		spacing = spacing || p.reserved != nil
 	}
 	for _, p := range s.due {
 		if j.inFlight == j.Concurrency {
@@ -72,16 +84,15 @@ func (j *job) send(ctx context.Context, p *pod, payer *budget, versions string, 
 		payer.lastSent, paidAt = now, payer.ResourceVersion
 	}
 	j.inFlight++
-	p.inFlight = true
+	p.inFlight, p.reserved, p.sentAt = true, payer, now
 	object := p.Pod
 	j.spawn(func() {
 		err := j.evict(ctx, object)
 		j.post(ctx, func() {
 			j.inFlight--
 			p.inFlight = false
-			if payer != nil {
-				payer.inFlight--
-			}
+			p.unreserve()
+			j.timed(now)
 			log := logr.FromContextOrDiscard(ctx).V(1).WithValues("node", j.target.Node, "pod", nameOf(p))
 			switch {
 			case err == nil:
@@ -101,6 +112,20 @@ func (j *job) send(ctx context.Context, p *pod, payer *budget, versions string, 
 			}
 		})
 	})
+}
+
+func (p *pod) unreserve() {
+	if p.reserved != nil {
+		p.reserved.inFlight--
+		p.reserved = nil
+	}
+}
+
+// timed notes the end of a write, to learn how far away the server is.
+func (j *job) timed(began time.Time) {
+	if took := time.Since(began); j.quickest == 0 || took < j.quickest {
+		j.quickest = took
+	}
 }
 
 // evict asks once. The typed client would sleep through ten Retry-After

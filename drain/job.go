@@ -26,7 +26,10 @@ type job struct {
 	news    chan func()
 	running sync.WaitGroup
 
-	inFlight                  int
+	inFlight int
+	// quickest is the shortest time that a write has taken.
+	quickest time.Duration
+
 	podVersion, budgetVersion string
 	// listedBeforeCordon means that a pod may have been bound since the list.
 	listedBeforeCordon bool

@@ -57,6 +57,11 @@ func (j *job) gather(ctx context.Context, reads ...read) error {
 
 // load reads what every drain needs.
 func (j *job) load(ctx context.Context) error {
+	if j.mode == untilDone && !j.SkipDetach && !j.target.KubeletCutOff {
+		// Needed last, but started first: a consistent list can wait 100 ms for
+		// the server's cache.
+		follow(ctx, j, j.attachmentSource(), "", j.applyAttachments)
+	}
 	reads := []read{j.listPods, func(ctx context.Context) (func(), error) {
 		node, err := j.getNode(ctx)
 		return func() { j.setNode(node) }, wrap("reading the Node", err)
@@ -178,14 +183,11 @@ func wrap(doing string, err error) error {
 	return nil
 }
 
-// startWatches follows everything that Run waits on, from where load left off.
+// startWatches follows what load has read, from where it left off.
 func (j *job) startWatches(ctx context.Context) {
 	follow(ctx, j, j.podSource(), j.podVersion, j.applyPods)
 	if j.budgetVersion != "" {
 		follow(ctx, j, j.budgetSource(), j.budgetVersion, j.applyBudgets)
-	}
-	if !j.SkipDetach && !j.target.KubeletCutOff {
-		follow(ctx, j, j.attachmentSource(), "", j.applyAttachments)
 	}
 
 	name, version := j.target.Node, j.node.ResourceVersion

@@ -21,6 +21,9 @@ type pod struct {
 	recorded, returned bool
 
 	inFlight, evicted bool
+	sentAt            time.Time
+	// reserved is the budget that the eviction in flight is expected to use.
+	reserved *budget
 	// refusal is the answer to the last eviction, if that failed.
 	refusal *refusal
 }

@@ -41,7 +41,9 @@ type view struct {
 	pods  []*pod
 	byUID map[types.UID]*pod
 	// budgets is keyed by namespace, then name.
-	budgets    map[string]map[string]*budget
+	budgets map[string]map[string]*budget
+	// covering caches budgetsOf until the pod or a selector changes.
+	covering   map[*pod][]*budget
 	namespaces map[string]labels.Set
 	// orphaned says, of each DaemonSet looked up, whether it is missing.
 	orphaned map[types.NamespacedName]bool
@@ -57,6 +59,7 @@ func newView(s *settings, target Target, m mode) *view {
 		settings: s, target: target, mode: m,
 		byUID:      map[types.UID]*pod{},
 		budgets:    map[string]map[string]*budget{},
+		covering:   map[*pod][]*budget{},
 		namespaces: map[string]labels.Set{},
 		orphaned:   map[types.NamespacedName]bool{},
 		claims:     map[types.NamespacedName]volume{},
@@ -108,6 +111,7 @@ func (v *view) applyPods(change kube.Change[*corev1.Pod]) {
 			v.pods = slices.Insert(v.pods, at, p)
 		}
 		p.Pod, p.gone = object, false
+		delete(v.covering, p)
 	}
 	for _, object := range change.Deleted {
 		if p := v.byUID[object.UID]; p != nil {
@@ -127,12 +131,13 @@ func (v *view) present(yield func(*pod) bool) {
 
 func (v *view) applyBudgets(change kube.Change[*policyv1.PodDisruptionBudget]) {
 	v.unreadable[kindBudgets] = change.Err
-	before := v.budgets
+	before, reselect := v.budgets, change.Reset || len(change.Deleted) > 0
 	if change.Reset {
 		v.budgets = map[string]map[string]*budget{}
 	}
 	for _, object := range change.Updated {
 		b := cmp.Or(before[object.Namespace][object.Name], &budget{})
+		reselect = reselect || b.PodDisruptionBudget == nil || b.Generation != object.Generation
 		b.update(object)
 		if v.budgets[object.Namespace] == nil {
 			v.budgets[object.Namespace] = map[string]*budget{}
@@ -141,6 +146,9 @@ func (v *view) applyBudgets(change kube.Change[*policyv1.PodDisruptionBudget]) {
 	}
 	for _, object := range change.Deleted {
 		delete(v.budgets[object.Namespace], object.Name)
+	}
+	if reselect {
+		clear(v.covering)
 	}
 }
 

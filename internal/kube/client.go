@@ -35,6 +35,11 @@ func Client(config *rest.Config) (kubernetes.Interface, error) {
 	return kubernetes.NewForConfig(&tuned)
 }
 
+// Quiet keeps client-go from logging to stderr, as it does when ctx has no logger.
+func Quiet(ctx context.Context) context.Context {
+	return logr.NewContext(ctx, logr.FromContextOrDiscard(ctx))
+}
+
 // warningLogger replaces client-go's handler, which falls back to stderr.
 type warningLogger struct{}
 

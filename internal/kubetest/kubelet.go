@@ -150,7 +150,7 @@ func (k *Kubelet) schedule(ctx context.Context, pod *corev1.Pod) error {
 		return err
 	}
 	tolerant := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-		return t.ToleratesTaint(&corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
+		return t.Effect != corev1.TaintEffectNoExecute && (t.Key == "" || t.Key == corev1.TaintNodeUnschedulable)
 	})
 	for _, node := range nodes.Items {
 		if tolerant || !node.Spec.Unschedulable {
