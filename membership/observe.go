@@ -68,6 +68,9 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 		} else if !o.loaded {
 			o.recordErr = fmt.Errorf("reading the removal record: %w", loadErr)
 		}
+		if o.hostsErr != nil {
+			r.Cluster.Redial()
+		}
 		return r.assemble(ctx, o, plan.Etcd{})
 	})
 

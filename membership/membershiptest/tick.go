@@ -1,0 +1,211 @@
+package membershiptest
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/offramp/offramp/plan"
+)
+
+const (
+	promoteEvery = 15 * time.Second
+	evictAfter   = 5 * time.Minute
+	// leaseTime is how long the member controller takes to move to another server.
+	leaseTime = 45 * time.Second
+	// notReadyAfter is how long a Node goes on saying Ready once its kubelet is silent.
+	notReadyAfter = 45 * time.Second
+	// callTimeout bounds the model's own calls to a real etcd.
+	callTimeout  = 3 * time.Second
+	startTimeout = time.Minute
+)
+
+// controllerState is that of the distro's member controller.
+type controllerState struct {
+	stopped bool
+	// holder runs it, from resumes on.
+	holder        *host
+	resumes       time.Time
+	nextPromotion time.Time
+}
+
+// lateRemoval is a call that has timed out and will still commit.
+type lateRemoval struct {
+	member plan.MemberID
+	at     time.Time
+	cause  cause
+}
+
+// tick lets everything in the cluster react to the time and to each other.
+func (c *Cluster) tick() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.commitLate()
+	members := c.etcd.Members()
+	for _, h := range c.hosts {
+		c.runServer(h, members)
+	}
+	members = c.etcd.Members()
+	if c.apiError(members, true) != nil {
+		return
+	}
+	for _, h := range c.hosts {
+		c.runKubelet(h, members)
+	}
+	c.runController(members)
+	c.manageLearners()
+}
+
+func (c *Cluster) commitLate() {
+	c.late = slices.DeleteFunc(c.late, func(l lateRemoval) bool {
+		if c.Now().Before(l.at) || c.etcd.Leader() == 0 {
+			return false
+		}
+		_ = c.judgeRemoval(l.cause, l.member, func() error { // Nobody is left to hear the answer.
+			if c.memory == nil {
+				return c.removeDirectly(l.member)
+			}
+			defer c.memory.lock()()
+			return c.memory.commitRemoval(l.member) // It passed etcd's check when it was sent.
+		})
+		return true
+	})
+}
+
+func (c *Cluster) removeDirectly(id plan.MemberID) error {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	return c.etcd.Remove(ctx, id)
+}
+
+// runServer is the distro's process on one host.
+func (c *Cluster) runServer(h *host, members []plan.Member) {
+	d, node := c.options.Distro, c.nodeOf(h)
+	if h.off || h.halted || h.member == 0 {
+		return
+	}
+	m, listed := find(members, h.member)
+	if listed {
+		if m.Health == plan.Healthy && node != nil && d.StopsEtcd != nil && d.StopsEtcd(node) && c.apiError(members, false) == nil {
+			c.judgeQuorum(c.causes[h.name()], "the request stopped etcd on "+h.name(), func() { c.etcd.Kill(h.member) })
+			h.killed = true
+		}
+		return
+	}
+	if h.removedAt.IsZero() {
+		h.removedAt = c.Now()
+	}
+	// A server that took its own etcd down is still running, so nothing restarts it.
+	if !d.Rejoins || h.killed || c.Now().Sub(h.removedAt) < c.options.RejoinAfter {
+		return
+	}
+	if h.split = h.splits; !h.split && hasQuorum(members) {
+		ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+		defer cancel()
+		_ = c.joinAsLearner(ctx, h) // It tries again on the next tick.
+	}
+}
+
+func (c *Cluster) addLearner(ctx context.Context, h *host) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	id, err := c.etcd.AddLearner(ctx, h.address)
+	if err == nil {
+		h.member, h.removedAt, h.learnerSince = id, time.Time{}, c.Now()
+		h.joins++
+	}
+	return err
+}
+
+func (c *Cluster) joinAsLearner(ctx context.Context, h *host) error {
+	if err := c.addLearner(ctx, h); err != nil {
+		return err
+	}
+	return c.etcd.Start(ctx, h.member, c.options.Distro.memberName(h.name(), h.joins))
+}
+
+// kubeletWorks reports whether the kubelet can reach an API server. On a stacked
+// server it uses only its own, which uses only its own member.
+func (c *Cluster) kubeletWorks(h *host, members []plan.Member) bool {
+	return !h.off && !h.kubeletDead && !h.agentless && (!h.machine.APIServer || servesAPI(h, members))
+}
+
+func servesAPI(h *host, members []plan.Member) bool {
+	m, _ := find(members, h.member)
+	return h.machine.APIServer && !h.off && (!h.machine.Etcd || m.Role == plan.Voter && m.Health == plan.Healthy)
+}
+
+func (c *Cluster) runKubelet(h *host, members []plan.Member) {
+	node := c.nodeOf(h)
+	if c.kubeletWorks(h, members) {
+		// A server that has come back registers, and publishes its new member.
+		if wasCutOff := !h.cutOffAt.IsZero(); wasCutOff && (node != nil || c.nodes[h.name()] == nil) {
+			c.register(h)
+		}
+		h.cutOffAt = time.Time{}
+		return
+	}
+	if h.cutOffAt.IsZero() {
+		h.cutOffAt = c.Now()
+	}
+	if node != nil && c.Now().Sub(h.cutOffAt) >= notReadyAfter && node.Status.Conditions[0].Status != corev1.ConditionUnknown {
+		node.Status.Conditions[0].Status = corev1.ConditionUnknown
+		c.store(node)
+	}
+}
+
+func (c *Cluster) runController(members []plan.Member) {
+	state, reconcile := &c.controller, c.options.Distro.Reconcile
+	if reconcile == nil || state.stopped {
+		return
+	}
+	if state.holder == nil || !servesAPI(state.holder, members) {
+		if state.holder != nil {
+			state.resumes = c.Now().Add(leaseTime)
+		}
+		state.holder = c.hosts[slices.IndexFunc(c.hosts, func(h *host) bool { return servesAPI(h, members) })]
+	}
+	if c.Now().Before(state.resumes) {
+		return
+	}
+	for _, h := range c.hosts {
+		if c.nodeOf(h) == nil {
+			continue
+		}
+		node := c.nodeOf(h).DeepCopy()
+		changed := reconcile(node, members, func(id plan.MemberID) error {
+			err := c.judgeRemoval(c.causes[h.name()], id, func() error { return c.removeDirectly(id) })
+			members = c.etcd.Members()
+			return err
+		})
+		// A controller that has removed its own member has nowhere to write.
+		if !servesAPI(state.holder, members) || !hasQuorum(members) {
+			return
+		}
+		if changed {
+			c.store(node)
+		}
+	}
+}
+
+func (c *Cluster) manageLearners() {
+	if !c.options.Distro.Rejoins || c.Now().Before(c.controller.nextPromotion) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	for _, h := range c.hosts {
+		switch m, _ := find(c.etcd.Members(), h.member); {
+		case m.Role != plan.Learner:
+		case m.Health == plan.Healthy:
+			if c.etcd.Promote(ctx, m.ID) != nil {
+				return // A real learner needs real time to catch up.
+			}
+		case c.Now().Sub(h.learnerSince) >= evictAfter:
+			_ = c.etcd.Remove(ctx, m.ID) // It tries again next time.
+		}
+	}
+	c.controller.nextPromotion = c.Now().Add(promoteEvery)
+}
