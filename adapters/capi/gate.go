@@ -98,7 +98,7 @@ func (g Gate) step(ctx context.Context, c Cluster, machine *clusterv1.Machine, h
 	if role == Reporter {
 		request.OwnerRemoves = false
 		p, _, err = remover.Plan(ctx, request)
-		p.RetryAfter = retryIdle
+		p.Message, p.RetryAfter = p.Message+" (a report only: the Machine's owner removes its member)", retryIdle
 		return p, false, err
 	}
 
@@ -107,13 +107,16 @@ func (g Gate) step(ctx context.Context, c Cluster, machine *clusterv1.Machine, h
 		now = remover.Now
 	}
 	due, why := hook.Turn(c, machine, cmp.Or(g.Patience, DefaultPatience), now())
-	if due = due && hook.Holds(machine); !due {
+	if !hook.Holds(machine) {
+		due = role == Owner // With nothing to hold the host, there is no time to wait for anybody.
+	}
+	if !due {
 		early, urgent, err := preview(ctx, remover, request)
 		switch {
 		case err != nil:
 			return plan.Plan{}, false, err
 		case urgent:
-		case !hook.Holds(machine) && role == Assistant:
+		case !hook.Holds(machine):
 			return plan.Plan{
 				Verdict: plan.Done, Reason: plan.HandedOver, Host: machine.Name,
 				Message: "the owning controller removes the member of " + machine.Name,

@@ -1,6 +1,9 @@
 package capi
 
 import (
+	"encoding/json"
+	"strings"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
@@ -77,4 +80,15 @@ func (h Hook) Release(machine metav1.Object) bool {
 	delete(annotations, string(h))
 	machine.SetAnnotations(annotations)
 	return true
+}
+
+// ReleasePatch is Release as a JSON patch. Unlike an update it does not conflict with
+// the Machine controller, which is busy at just that moment. The API server refuses
+// it as Invalid if the hook has gone, or the Machine is a newer one of that name.
+func (h Hook) ReleasePatch(machine metav1.Object) []byte {
+	patch, _ := json.Marshal([]map[string]string{ // Strings always marshal.
+		{"op": "test", "path": "/metadata/uid", "value": string(machine.GetUID())},
+		{"op": "remove", "path": "/metadata/annotations/" + strings.ReplaceAll(string(h), "/", "~1")},
+	})
+	return patch
 }
