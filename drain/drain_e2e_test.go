@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/drain"
@@ -396,6 +397,11 @@ func TestWatchesResumeAndListsArePaged(t *testing.T) {
 		s.add(name)
 	}
 	s.add("held", finalized)
+	for _, name := range []string{"x", "y", "z"} {
+		s.ok(s.PolicyV1().PodDisruptionBudgets(s.name).Create(s.ctx, &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: name}}, create))
+	}
+	// A consistent read brings the server's cache, which Run lists from, up to date.
+	s.ok(s.PolicyV1().PodDisruptionBudgets(s.name).List(s.ctx, metav1.ListOptions{}))
 	var watches atomic.Int32
 	s.before = func(r *http.Request) {
 		if query := r.URL.Query(); query.Has("watch") && strings.HasSuffix(r.URL.Path, "/pods") {
@@ -418,8 +424,10 @@ func TestWatchesResumeAndListsArePaged(t *testing.T) {
 	run.end().is(drain.Done)
 	s.wantOnNode()
 	s.wantSent(5, "/eviction")
-	if pages := s.sent("/pods?", "continue=", "limit=2"); len(pages) < 2 {
-		t.Fatalf("pages after the first: %q", pages)
+	for _, list := range []string{"/pods?", "/poddisruptionbudgets?"} {
+		if len(s.sent(list, "continue=", "limit=2")) == 0 {
+			t.Errorf("not paged: %q", s.sent(list))
+		}
 	}
 }
 

@@ -90,7 +90,13 @@ func (j *job) listPods(ctx context.Context) (func(), error) {
 }
 
 func (j *job) listBudgets(ctx context.Context) (func(), error) {
-	change, version, err := listIfAllowed(ctx, j.budgetSource())
+	source := j.budgetSource()
+	if j.mode == untilDone {
+		// The server brings its cache of budgets up to date at most every 100 ms.
+		// Leave that turn to the evictions, which need it.
+		source = source.Cached()
+	}
+	change, version, err := listIfAllowed(ctx, source)
 	return func() { j.applyBudgets(change); j.budgetVersion = version }, wrap("listing PodDisruptionBudgets", err)
 }
 

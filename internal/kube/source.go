@@ -54,11 +54,19 @@ func NewSource[T Object, L runtime.Object](client ListWatcher[L], options metav1
 	return Source[T]{list: list, watch: client.Watch, options: options}
 }
 
+// Cached returns a Source whose List may lag, for use where Follow will catch
+// up. Unlike version "0", it is still paged.
+func (s Source[T]) Cached() Source[T] {
+	s.options.ResourceVersion, s.options.ResourceVersionMatch = "1", metav1.ResourceVersionMatchNotOlderThan
+	return s
+}
+
 // List returns the collection as it is now, and the version to follow it from.
 func (s Source[T]) List(ctx context.Context) (items []T, version string, err error) {
 	options := s.options
 	for {
 		page, err := s.list(ctx, options)
+		options.ResourceVersion, options.ResourceVersionMatch = "", ""
 		if apierrors.IsResourceExpired(err) && options.Continue != "" {
 			// Compaction overtook the paging, and could do so again.
 			items, options.Continue, options.Limit = nil, "", 0
@@ -139,7 +147,8 @@ func (s Source[T]) Follow(ctx context.Context, version string, notify func(Chang
 // stream runs one watch to its end and returns the last version seen.
 func (s Source[T]) stream(ctx context.Context, version string, notify func(Change[T])) (string, error) {
 	options := s.options
-	options.Limit, options.ResourceVersion, options.AllowWatchBookmarks = 0, version, true
+	options.ResourceVersion, options.ResourceVersionMatch = version, ""
+	options.Limit, options.AllowWatchBookmarks = 0, true
 	w, err := s.watch(ctx, options)
 	if err != nil {
 		return version, err
