@@ -41,8 +41,10 @@ type Cluster struct {
 	closed bool
 	// servers holds the latest run of every member that was ever started.
 	servers map[plan.MemberID]*server
-	// latest is the freshest membership seen, which outlives the member that knew it.
-	latest view
+	// members is the freshest membership seen, as of the log index applied. It outlives
+	// the member that knew it.
+	members []plan.Member
+	applied uint64
 	// connected is when a member last reached its peers anew.
 	connected time.Time
 }

@@ -69,7 +69,7 @@ type server struct {
 func launch(settings settings) (_ *server, err error) {
 	s := &server{
 		settings:  settings,
-		web:       &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
+		web:       &http.Client{Transport: &http.Transport{}},
 		listening: make(chan struct{}), ready: make(chan struct{}), done: make(chan struct{}),
 	}
 	if err := s.plug(); err != nil {
@@ -136,6 +136,7 @@ func (s *server) unplug() {
 	if s.conn != nil {
 		_ = s.conn.Close()
 	}
+	s.web.CloseIdleConnections()
 }
 
 // watchStart marks the two stages of a start. etcd serves clients only once a quorum

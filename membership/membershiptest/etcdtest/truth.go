@@ -1,20 +1,22 @@
 package etcdtest
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 	"slices"
 	"sync"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/offramp/offramp/plan"
 )
 
-// view is what one member knows.
-type view struct {
-	members       []plan.Member
-	applied, term uint64
-	self, leader  plan.MemberID
+// standing is what one member says of itself.
+type standing struct {
+	*server
+	*pb.StatusResponse
 }
 
 // Members returns the freshest membership that any member has been seen to know,
@@ -30,14 +32,15 @@ func (c *Cluster) Members() []plan.Member {
 // Leader returns the member that leads in the latest term, or zero if none that
 // answers does. A partitioned leader leads until it notices, or is replaced.
 func (c *Cluster) Leader() plan.MemberID {
-	views := c.refresh()
+	standings, members := c.refresh(), c.lastMembers()
 	var term uint64
-	for _, v := range views {
-		term = max(term, v.term)
+	for _, s := range standings {
+		term = max(term, s.RaftTerm)
 	}
-	for _, v := range views {
-		if v.term == term && v.leader == v.self && slices.ContainsFunc(c.lastMembers(), func(m plan.Member) bool { return m.ID == v.self }) {
-			return v.self
+	for _, s := range standings {
+		listed := slices.ContainsFunc(members, func(m plan.Member) bool { return m.ID == s.id })
+		if listed && s.RaftTerm == term && plan.MemberID(s.Leader) == s.id {
+			return s.id
 		}
 	}
 	return 0
@@ -74,50 +77,60 @@ func Address(m plan.Member) string {
 	return u.Hostname()
 }
 
-// refresh asks every member that can answer what it knows.
-func (c *Cluster) refresh() []view {
+// refresh asks every member that can answer how it stands, and takes the membership
+// from the one that has applied the most.
+func (c *Cluster) refresh() []standing {
 	// This is reached only if a member is frozen in mid-call, or the machine stalls.
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
+	const patience = 5 * time.Second
 	var (
-		views []view // Guarded by mu.
-		asked sync.WaitGroup
+		standings []standing // Guarded by mu.
+		asked     sync.WaitGroup
 	)
 	c.mu.Lock()
-	for id, s := range c.servers {
+	for _, s := range c.servers {
 		if !s.answers() {
 			continue
 		}
 		asked.Add(1)
 		go func() {
 			defer asked.Done()
-			status, err := s.status(ctx)
-			if err != nil {
-				return
-			}
-			members, err := s.members(ctx)
-			if err != nil {
-				return
-			}
-			v := view{members, status.RaftAppliedIndex, status.RaftTerm, id, plan.MemberID(status.Leader)}
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			views = append(views, v)
-			if v.applied > c.latest.applied {
-				c.latest = v
+			ctx, cancel := context.WithTimeout(context.Background(), patience)
+			defer cancel()
+			if status, err := s.status(ctx); err == nil {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				standings = append(standings, standing{s, status})
 			}
 		}()
 	}
+	known := c.applied
 	c.mu.Unlock()
 	asked.Wait()
-	return views
+
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	slices.SortFunc(standings, func(a, b standing) int { return cmp.Compare(b.RaftAppliedIndex, a.RaftAppliedIndex) })
+	for _, s := range standings {
+		if s.RaftAppliedIndex <= known {
+			break
+		}
+		if members, err := s.members(ctx); err == nil {
+			c.mu.Lock()
+			if s.RaftAppliedIndex > c.applied {
+				c.members, c.applied = members, s.RaftAppliedIndex
+			}
+			c.mu.Unlock()
+			break
+		}
+	}
+	return standings
 }
 
 // lastMembers is Members without asking again.
 func (c *Cluster) lastMembers() []plan.Member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	members := slices.Clone(c.latest.members)
+	members := slices.Clone(c.members)
 	for i := range members {
 		m := &members[i]
 		m.PeerURLs, m.ClientURLs = slices.Clone(m.PeerURLs), slices.Clone(m.ClientURLs)
