@@ -1,0 +1,182 @@
+package proof
+
+import (
+	"slices"
+
+	"github.com/offramp/offramp/plan"
+)
+
+// The oracle restates the guarantees of docs/safety.md. It calls nothing in package
+// plan, and tries every case where the planner uses a formula.
+
+// A ruling says whether a removal is to go ahead.
+type ruling string
+
+const (
+	forbidden ruling = "forbidden"
+	required  ruling = "required"
+	// optional marks a removal that is safe, and that the guarantees let wait.
+	optional ruling = "optional"
+)
+
+func (s seat) votes() bool  { return !s.learner && s.health == plan.Healthy }
+func (s seat) down() bool   { return s.health == plan.Unhealthy || s.health == plan.Unreachable }
+func (s seat) sound() bool  { return s.votes() && !s.alarm && (s.life == plan.Running || s.life == plan.Held) }
+func (s seat) stays() bool  { return s.sound() && s.life == plan.Running && !s.pending }
+func (s seat) voter() bool  { return !s.learner }
+func (s seat) silent() bool { return s.health == plan.Unknown || s.health == plan.Unreachable }
+
+// A set holds seats by index.
+type set uint
+
+const target set = 1
+
+func (s set) has(i int) bool { return s&(1<<i) != 0 }
+
+// count counts the seats outside a set that pass a test.
+func (w world) count(without set, test func(seat) bool) (n int) {
+	for i, s := range w.seats {
+		if !without.has(i) && test(s) {
+			n++
+		}
+	}
+	return n
+}
+
+// holds reports whether the cluster works once some members are removed, and
+// others are dead but still listed.
+func (w world) holds(removed, dead set) bool {
+	return 2*w.count(removed|dead, seat.sound) > w.count(removed, seat.voter)
+}
+
+// pending returns the other members whose removal may yet commit.
+func (w world) pending() (all set) {
+	for i, s := range w.seats {
+		if i > 0 && s.pending {
+			all |= 1 << i
+		}
+	}
+	return all
+}
+
+// always reports whether ok holds whichever pending removals have committed. Each
+// prefix of each order of commits is one of these subsets.
+func (w world) always(ok func(committed set) bool) bool {
+	pending := w.pending()
+	for committed := pending; ; committed = (committed - 1) & pending {
+		if !ok(committed) {
+			return false
+		}
+		if committed == 0 {
+			return true
+		}
+	}
+}
+
+// rule says whether the target's member is to be removed, and by which guarantee.
+func (w world) rule() (ruling, string) {
+	t := w.seats[0]
+	switch {
+	case w.flaw == onlyAPIServer && !t.votes(), w.flaw == endpointIsFirst && !t.votes(), w.flaw == connectedToIt && !t.votes():
+		if verdict, why := (world{seats: w.seats, leader: w.leader, traits: w.traits, policy: w.policy}).rule(); verdict == forbidden {
+			return verdict, why
+		}
+		return optional, "the target's API server is already down"
+	case w.flaw != noFlaw:
+		return forbidden, string(w.flaw)
+	case 2*w.count(0, seat.votes) <= w.count(0, seat.voter):
+		return forbidden, "the present voters cannot commit"
+	case t.learner && (!w.holds(0, 0) || w.leader == noLeader):
+		return optional, "a learner, in a cluster that is not sound"
+	case t.learner && w.pending() != 0:
+		return optional, "one change at a time"
+	case t.learner:
+		return required, "a learner"
+	case !w.holds(target, 0):
+		return forbidden, "the sound survivors are no majority"
+	// Removing a voter that is down leaves every later membership better off.
+	case !t.down() && !w.always(func(committed set) bool { return w.holds(committed|target, 0) }):
+		return forbidden, "unsafe if a pending removal commits"
+	case w.leader == 0 && t.silent() && w.count(target, seat.sound) < 2:
+		return forbidden, "the only survivor does not lead"
+	case w.leader == noLeader && w.count(target, seat.voter) == 1:
+		return forbidden, "the only survivor does not lead"
+	}
+	if broken := w.brokenPolicy(); broken != "" && !t.down() {
+		if t.sound() {
+			return forbidden, broken
+		}
+		return optional, "policy, for a target that is neither sound nor down"
+	}
+	switch {
+	case w.leader == noLeader:
+		return optional, "no leader is known"
+	case w.leader == 0 && !t.silent() && w.count(target, seat.stays) == 0:
+		return optional, "no voter is staying to lead"
+	case w.pending() != 0 && !t.down():
+		return optional, "one change at a time"
+	}
+	return required, "safe"
+}
+
+func (w world) brokenPolicy() string {
+	voters, sound := w.count(target, seat.voter), w.count(target, seat.sound)
+	switch {
+	case voters < w.policy.MinVoters:
+		return "MinVoters"
+	case sound < w.policy.ReplaceFirst:
+		return "ReplaceFirst"
+	case w.policy.AllHealthy && sound < voters:
+		return "AllHealthy"
+	}
+	return ""
+}
+
+// faultIn says what is wrong with the step by which a permitted removal goes on.
+func (w world) faultIn(step plan.Step) string {
+	t := w.seats[0]
+	if step.Member != w.id(0) {
+		return "acts on another member"
+	}
+	survivor := func(id plan.MemberID, test func(seat) bool) bool {
+		i := w.seatOf(id)
+		return i > 0 && test(w.seats[i])
+	}
+	if step.Kind == plan.MoveLeader {
+		switch {
+		case w.leader != 0:
+			return "moves leadership that the target does not hold"
+		case !survivor(step.To, seat.sound):
+			return "moves leadership to a member that is not sound"
+		case !survivor(step.To, seat.stays) && w.count(target, seat.stays) > 0:
+			return "moves leadership to a member that is leaving"
+		}
+		return ""
+	}
+	if w.leader == 0 && !t.silent() {
+		return "removes a leader that could be moved"
+	}
+	// A learner may be promoted before it sees the request.
+	promoted := world{seats: slices.Clone(w.seats)}
+	promoted.seats[0].learner = false
+	spared := w.always(func(committed set) bool { return promoted.holds(committed, target) })
+	switch step.Kind {
+	case plan.RequestRemoval:
+		if !w.traits.RemovalByRequest {
+			return "makes a request that nothing acts on"
+		}
+		if w.traits.RequestStopsEtcd && !spared && !t.down() {
+			return "makes a request that stops a member which cannot be spared"
+		}
+	case plan.RemoveMember:
+		if !survivor(step.Via, seat.votes) || !survivor(step.Via, seat.sound) && w.count(target, seat.sound) > 0 {
+			return "sends the removal to a member that is no sound survivor"
+		}
+		if w.traits.RemovalByRequest && t.sound() && !t.pending && w.pending() == 0 && (spared || !w.traits.RequestStopsEtcd) {
+			return "removes by ID where a request is safe"
+		}
+	default:
+		return "takes a step out of order"
+	}
+	return ""
+}
