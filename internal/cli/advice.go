@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/offramp/offramp/plan"
+)
+
+// suggest spells out one of our own commands. It repeats the flags that say which
+// cluster is meant, without their secrets, and the policy where that command has one.
+func (a *app) suggest(verb string, words ...string) item {
+	line := []string{a.name, verb}
+	for _, f := range a.carried {
+		group := strings.Join(f.Annotations[groupKey], "")
+		applies := group == etcdFlags || group == kubernetesFlags ||
+			(verb == "plan" || verb == "remove") && f.Name != "grace" || verb == "sweep" && group == policyFlags
+		if !f.Changed || !applies {
+			continue
+		}
+		values := []string{f.Value.String()}
+		if list, ok := f.Value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		for _, value := range values {
+			switch {
+			case f.Name == "token" || f.Name == "password":
+				line = append(line, fmt.Sprintf(`--%s="$%s"`, f.Name, strings.ToUpper(f.Name)))
+			case f.Value.Type() == "bool" && value == "true":
+				line = append(line, "--"+f.Name)
+			default:
+				line = append(line, "--"+f.Name+"="+quote(withoutUser(value)))
+			}
+		}
+	}
+	return command(strings.Join(append(line, words...), " "))
+}
+
+// withoutUser drops the name and password from a URL such as a proxy's.
+func withoutUser(value string) string {
+	if scheme, rest, ok := strings.Cut(value, "://"); ok {
+		return scheme + "://" + rest[strings.LastIndexByte(rest, '@')+1:]
+	}
+	return value
+}
+
+// requestWords are the arguments that make a request.
+func requestWords(r plan.Request, flags ...string) []string {
+	if r.SkipDrain {
+		flags = append(flags, "--skip-drain")
+	}
+	if r.HostStopped {
+		flags = append(flags, "--host-stopped")
+	}
+	if r.Host == "" {
+		return append(flags, "--member", r.Member.String())
+	}
+	return append(flags, operand(r.Host))
+}
+
+const stopExample = `--stop-command 'ssh "root@$OFFRAMP_ADDRESS" systemctl poweroff'`
+
+// removalAdvice is the command that removes a host, or a member and its host.
+func (a *app) removalAdvice(v *view, r plan.Request, host string, watch bool) item {
+	if h := hostNamed(v.state, host); h != nil && h.Machine != "" {
+		return deleteMachine(h)
+	}
+	if watch {
+		return a.suggest("remove", requestWords(r, stopExample)...)
+	}
+	return a.suggest("remove", requestWords(r)...)
+}
+
+func deleteMachine(h *plan.Host) item {
+	return command("kubectl delete machine " + operand(h.Machine) + "  # in the management cluster")
+}
+
+// needsWatching reports whether the host must be stopped while offramp still runs.
+func needsWatching(p plan.Plan, traits plan.Traits) bool {
+	return p.ReturnCostsQuorum && traits.Rejoins
+}
+
+// advise adds the commands that go with the verdict's remedy, and with the findings'.
+func (a *app) advise(v *view, distroName string) {
+	d := distroNamed(distroName)
+	switch v.Reason {
+	case plan.QuorumLost:
+		recovery := etcdRecovery
+		if d != nil {
+			recovery = d.recovery
+		}
+		v.next = append(v.next, sentences("no removal can help; the last resort is "+recovery)...)
+		return
+	case plan.EvidenceMissing, plan.EvidenceConflicts, plan.ClusterIDMismatch:
+		if v.Evidence == plan.Saved {
+			v.next = append(v.next, a.collection(v, d)...)
+		}
+		return
+	}
+	// The evidence must be sound before an ID from it is offered for removal.
+	if v.state != nil && (v.state.Etcd.Problem != "" || len(v.state.Etcd.Strangers) > 0) {
+		return
+	}
+	var ids []string
+	for _, f := range slices.Concat([]plan.Finding{{Reason: v.Reason, Object: v.Object}}, v.Findings) {
+		leftover := slices.Contains([]plan.Reason{plan.OrphanMember, plan.StaleLearner, plan.OrphanAlarm, plan.WouldLoseQuorum}, f.Reason)
+		if leftover && f.Object.Kind == "Member" && f.Object.Name != "0" && !slices.Contains(ids, f.Object.Name) {
+			ids = append(ids, f.Object.Name)
+		}
+	}
+	for _, id := range ids[:min(len(ids), mostFindings)] {
+		v.next = append(v.next, item{text: "once no host runs or is joining as member " + id + ":"}, a.suggest("remove", "--member", id))
+	}
+}
+
+// collection lists the commands that save what the files lack or, if they contradict
+// each other, everything.
+func (a *app) collection(v *view, d *distro) []item {
+	e := v.state.Etcd
+	everything := v.Reason != plan.EvidenceMissing || len(e.Members) == 0 || e.Problem != ""
+	some := func(test func(plan.Member) bool) bool { return slices.ContainsFunc(e.Members, test) }
+	var commands []item
+	add := func(lacking bool, text string) {
+		if lacking || everything {
+			commands = append(commands, command(text))
+		}
+	}
+	// stderr names the members that do not answer.
+	add(some(func(m plan.Member) bool { return m.Role == "" }), "etcdctl member list -w json > members.json")
+	add(e.Leader == 0, "etcdctl endpoint status --cluster -w json > status.json 2>&1")
+	add(some(func(m plan.Member) bool { return m.Health == plan.Unknown }), "etcdctl endpoint health --cluster -w json > health.json 2>&1")
+	add(!e.AlarmsKnown, "etcdctl alarm list -w json > alarms.json")
+
+	where := "on a control-plane host, as root:"
+	switch {
+	case len(commands) == 0:
+		where = "with kubectl:"
+	case d == nil:
+		where = "on a control-plane host, with etcdctl's TLS flags (--distro shows them):"
+	default:
+		commands = slices.Insert(commands, 0,
+			command("export ETCDCTL_ENDPOINTS="+localEndpoint+" ETCDCTL_CACERT="+d.etcd.ca),
+			command("export ETCDCTL_CERT="+d.etcd.cert),
+			command("export ETCDCTL_KEY="+d.etcd.key))
+	}
+	add(!v.state.HostsKnown, "kubectl get nodes -o yaml > nodes.yaml")
+	return slices.Concat(sentences(where), commands,
+		sentences("or, without etcdctl or quorum, in place of these files:"), []item{command(a.name + " status -o json > state.json")})
+}
+
+// gaps lists what a state does not show.
+func gaps(state *plan.State) []string {
+	var missing []string
+	add := func(lacking bool, what string) {
+		if lacking {
+			missing = append(missing, what)
+		}
+	}
+	add(!state.HostsKnown, "Nodes, and so which host runs each member")
+	add(state.Distro == "", "the distro (--distro names it)")
+	switch e := state.Etcd; {
+	case state.Evidence == plan.NodesOnly:
+		add(true, "etcd: its members, health, leader and alarms")
+	case state.ExternalDatastore && len(e.Members) == 0:
+		add(true, "the external datastore")
+	case len(e.Members) == 0:
+		add(true, "etcd's members")
+	default:
+		unknown := len(slices.DeleteFunc(slices.Clone(e.Members), func(m plan.Member) bool { return m.Health != plan.Unknown }))
+		add(unknown > 0, "the health of "+count(unknown, "member"))
+		add(e.Leader == 0 && state.Evidence == plan.Saved, "which member leads")
+		add(!e.AlarmsKnown, "alarms")
+	}
+	return missing
+}

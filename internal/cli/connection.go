@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/offramp/offramp/membership/etcd"
+)
+
+// connection holds the flags that say how to reach a cluster.
+type connection struct {
+	kubeconfig string
+	overrides  clientcmd.ConfigOverrides
+	distro     choice
+	hostRoot   string
+
+	endpoints    []string
+	certificates certificates
+	route        choice
+	proxy        string
+	probeTimeout time.Duration
+	nodesOnly    bool
+
+	flags *pflag.FlagSet
+}
+
+const (
+	direct      = "direct"
+	portForward = "port-forward"
+)
+
+func (c *connection) bind(flags *pflag.FlagSet) {
+	c.flags = flags
+	c.distro, c.route = oneOf("", "kubeadm", "k3s", "rke2"), oneOf("", direct, portForward)
+	flags.AddFlagSet(grouped(kubernetesFlags, func(flags *pflag.FlagSet) {
+		names := clientcmd.RecommendedConfigOverrideFlags("")
+		names.ClusterOverrideFlags.APIServer.ShortName = "s"
+		names.ClusterOverrideFlags.InsecureSkipTLSVerify = clientcmd.FlagInfo{} // TLS is always verified.
+		clientcmd.BindOverrideFlags(&c.overrides, flags, names)
+		flags.VisitAll(func(f *pflag.Flag) { f.Hidden = f.Name != clientcmd.FlagContext })
+		flags.StringVar(&c.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default kubectl's, or else the distro's on this host)")
+		flags.Var(&c.distro, "distro", "the distro (default detected from the Nodes)")
+		flags.StringVar(&c.hostRoot, "host-root", "", "`folder` in which the host's files are mounted, such as /host in a debug pod")
+	}))
+	flags.AddFlagSet(grouped(etcdFlags, func(flags *pflag.FlagSet) {
+		flags.StringSliceVar(&c.endpoints, "etcd-endpoints", nil, "`URLs` to dial directly, as for etcdctl")
+		flags.StringVar(&c.certificates.ca, "etcd-cacert", "", "`file` of the CA that verifies etcd (default the distro's on this host)")
+		flags.StringVar(&c.certificates.cert, "etcd-cert", "", "client certificate `file`")
+		flags.StringVar(&c.certificates.key, "etcd-key", "", "client key `file`")
+		flags.Var(&c.route, "etcd-route", "how to reach the Nodes' etcd (default direct on a control-plane host, else port-forward)")
+		flags.StringVar(&c.proxy, "etcd-proxy", "", "label `selector` of pods in kube-system that relay port 2379, where etcd has no pod")
+		deadlineVar(flags, &c.probeTimeout, "probe-timeout", fmt.Sprintf("how long each member has to answer (default %s)", etcd.DefaultProbeTimeout))
+		flags.BoolVar(&c.nodesOnly, "nodes-only", false, "on k3s or RKE2, do without etcd and go by the Nodes, which is weaker")
+	}))
+}
+
+var errNoKubeconfig = errors.New("no kubeconfig was found; give --kubeconfig, or run offramp on a control-plane host")
+
+// restConfig follows kubectl, and turns to the distro's own kubeconfig where kubectl has none.
+func (c *connection) restConfig() (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = c.kubeconfig, nil, false
+	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
+	if c.kubeconfig == "" && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" && !slices.ContainsFunc(rules.Precedence, exists) {
+		if d := c.onThisHost(func(d *distro) string { return d.kubeconfig }); d != nil {
+			rules.ExplicitPath = c.onHost(d.kubeconfig)
+		}
+	}
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides).ClientConfig()
+	switch {
+	case clientcmd.IsEmptyConfig(err):
+		return nil, usage(errNoKubeconfig)
+	case err != nil:
+		return nil, usagef("reading the kubeconfig: %w", err)
+	case config.Insecure:
+		return nil, usagef("the kubeconfig does not verify the API server's certificate; give --certificate-authority")
+	}
+	config.UserAgent = "offramp/" + version()
+	return config, nil
+}

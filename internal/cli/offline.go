@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/offramp/offramp/internal/saved"
+	"github.com/offramp/offramp/plan"
+)
+
+func (a *app) bindFrom(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&a.from, "from", nil, "work from the etcdctl and kubectl output saved in this `path`: a file, a folder or -; repeatable")
+}
+
+// load reads --from, and starts the screen that shows it.
+func (a *app) load(target string) (*saved.Files, *view, error) {
+	var live string
+	a.conn.flags.VisitAll(func(f *pflag.Flag) {
+		if f.Changed && strings.HasPrefix(f.Name, "etcd-") {
+			live = f.Name
+		}
+	})
+	if live != "" {
+		return nil, nil, usagef("--from works without a cluster, so it takes no --%s", live)
+	}
+	files, err := saved.Read(a.from, a.stdin)
+	if err != nil {
+		return nil, nil, usage(err)
+	}
+	state, err := files.State(a.conn.detect, target)
+	if err != nil {
+		return nil, nil, usage(err)
+	}
+	if a.conn.nodesOnly {
+		if err := checkNodesOnly(state.Traits); err != nil {
+			return nil, nil, err
+		}
+		if len(state.Etcd.Members) > 0 || state.Etcd.Problem != "" {
+			return nil, nil, usagef("--nodes-only would set aside what the files show of etcd, or how they disagree; leave it out")
+		}
+		state.Evidence = plan.NodesOnly
+	}
+	v, err := newView(&state, "saved files"+age(time.Since(files.Oldest)))
+	if err != nil {
+		return nil, nil, err
+	}
+	v.ignored = files.Ignored
+	return files, v, nil
+}
+
+func age(d time.Duration) string {
+	switch {
+	case d >= 48*time.Hour:
+		return fmt.Sprintf(", %d days old", d/(24*time.Hour))
+	case d >= 2*time.Hour:
+		return fmt.Sprintf(", %d hours old", d/time.Hour)
+	case d >= 5*time.Minute:
+		return fmt.Sprintf(", %d minutes old", d/time.Minute)
+	}
+	return ""
+}
+
+func newView(state *plan.State, caption ...string) (*view, error) {
+	matches, err := plan.Matches(*state)
+	return &view{state: state, matches: matches, caption: slices.Clone(caption), notChecked: gaps(state)}, err
+}

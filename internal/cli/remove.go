@@ -1,0 +1,208 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/plan"
+)
+
+// removal is the command line of remove.
+type removal struct {
+	goal
+	settings    drainSettings
+	yes         bool
+	stopCommand string
+	timeout     duration
+}
+
+var errUnwatched = errors.New("this server would join again by itself, and stopping it after that would lose quorum, " +
+	"so offramp must watch until it is stopped: give --stop-command, run in a terminal, or give --host-stopped if it is already off")
+
+func (a *app) removeCommand() *cobra.Command {
+	var r removal
+	cmd := &cobra.Command{
+		Use:   "remove NODE | --member HEXID",
+		Short: "Drain a control-plane Node, remove its etcd member and delete it",
+		Long: `Show the plan, ask, and carry it out, checking again before every step. Ctrl-C stops it
+safely, and the same command resumes.
+
+The host is yours to stop. With --stop-command, offramp runs that in a shell once the
+host may be stopped, with OFFRAMP_NODE and OFFRAMP_ADDRESS in its environment. Without,
+it exits 3 and keeps the Node; stop the host and run it again with --host-stopped.`,
+		Example: a.examples(`offramp remove cp-1
+offramp remove cp-1 --host-stopped
+offramp remove cp-1 --yes ` + stopExample + `
+offramp remove --member 6a405fa76062f71c`),
+		Args:              r.args(""),
+		ValidArgsFunction: a.completeNodes(true),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		// An unset variable in a script must not pass for a host that was stopped.
+		if cmd.Flags().Changed("stop-command") && strings.TrimSpace(r.stopCommand) == "" {
+			return usagef("--stop-command is empty")
+		}
+		return a.remove(ctx, &r)
+	})
+	flags := cmd.Flags()
+	r.bindMember(flags)
+	r.bindSteps(flags)
+	flags.BoolVarP(&r.yes, "yes", "y", false, "do not ask")
+	flags.StringVar(&r.stopCommand, "stop-command", "", "shell `command` that stops the host for good, and exits 0 once it is off")
+	flags.Var(&r.timeout, "timeout", "give up waiting after this long, with exit status 3")
+	a.bindRemovalPolicy(cmd)
+	a.group(cmd, drainFlags, func(flags *pflag.FlagSet) { r.settings.bind(flags, true) })
+	return cmd
+}
+
+func (a *app) remove(ctx context.Context, r *removal) error {
+	options, err := r.settings.options()
+	if err != nil {
+		return err
+	}
+	var shown *progress // The drain's preview is not progress.
+	options.Progress = func(report drain.Report) {
+		if shown != nil {
+			shown.drain(report)
+		}
+	}
+	s, err := a.open(ctx, act, options)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	v, err := a.planLive(ctx, s, r.goal)
+	if err != nil {
+		return err
+	}
+	if goOn, err := a.review(ctx, r, v); !goOn {
+		return err
+	}
+	if h := hostNamed(v.state, v.Host); h != nil && h.Node != nil {
+		r.request.NodeUID = h.Node.UID // What was agreed to was this very Node.
+	}
+
+	shown = a.newProgress()
+	ctx, cancel := limit(ctx, r.timeout)
+	defer cancel()
+	p, err := a.carryOut(ctx, s, r, shown)
+	if err != nil && timedOut(ctx) {
+		p, err = outOfTime(p, v.Plan), nil
+	}
+	if p.Verdict == "" {
+		return err
+	}
+	end := &view{Plan: p}
+	a.advise(end, v.state.Distro)
+	if p.Reason == plan.HostNotStopped {
+		r.request.HostStopped, r.request.SkipDrain = true, false
+		end.next = append(end.next, a.suggest("remove", requestWords(r.request)...))
+	}
+	if errors.Is(err, errUnwatched) || err == nil {
+		a.log.line("")
+		a.finish(end)
+	} else {
+		a.conclude(end)
+	}
+	if p.HostMayStop && p.Verdict != plan.Done && needsWatching(p, s.Adapter.Traits()) {
+		a.log.section(red, "DANGER", item{text: "Nothing is watching now. If the server joins again, stopping it loses quorum: run this again, with --stop-command or in a terminal, before you stop it."})
+	}
+	return err
+}
+
+// review shows the plan and reports whether to go on with it.
+func (a *app) review(ctx context.Context, r *removal, v *view) (bool, error) {
+	if h := hostNamed(v.state, v.Host); h != nil && h.Machine != "" {
+		v.Verdict, v.Reason, v.Object = plan.Blocked, ownedByMachine, plan.Object{Kind: "Machine", Name: h.Machine}
+		v.Message = fmt.Sprintf("%s belongs to the Machine %s, whose controller removes it", h.Name, h.Machine)
+		v.Remedy, v.next, v.Steps, v.HostMayStop = "delete the Machine instead", []item{deleteMachine(h)}, nil, false
+	}
+	_, hasStep := v.Next()
+	// With the API server down it is not known whose Node this is, nor what would be agreed to.
+	refused := v.Verdict == plan.Blocked && !hasStep && !v.HostMayStop || !v.state.HostsKnown
+	if refused {
+		v.caption = append(v.caption, "nothing was changed")
+		a.advise(v, v.state.Distro)
+		a.finish(v)
+		return false, nil
+	}
+	a.conclude(v)
+	if v.Verdict == plan.Done && v.Record.Equal(v.state.Record) {
+		a.finish(v)
+		return false, nil
+	}
+	a.screen.view(v)
+	a.log.line("")
+	switch {
+	case !r.attended(a) && needsWatching(v.Plan, v.state.Traits):
+		return false, usage(errUnwatched)
+	case r.yes:
+		return true, nil
+	case !isTerminal(a.stdin):
+		return false, usagef("there is no terminal to ask on, so nothing was changed; give --yes to go ahead")
+	}
+	answer, err := a.ask(ctx, "Remove "+targetName(v.Plan)+"? [y/N]")
+	if err == nil && (answer == "y" || answer == "yes") {
+		return true, nil
+	}
+	return false, errors.New("not confirmed, so nothing was changed")
+}
+
+func targetName(p plan.Plan) string { return cmp.Or(p.Host, "member "+p.Member.String()) }
+
+// attended reports whether the host will be stopped while offramp runs.
+func (r *removal) attended(a *app) bool {
+	return r.stopCommand != "" || r.request.HostStopped || isTerminal(a.stdin)
+}
+
+func (a *app) carryOut(ctx context.Context, s *session, r *removal, shown *progress) (plan.Plan, error) {
+	ctx, refuse := context.WithCancelCause(ctx)
+	defer refuse(nil)
+	s.Progress = func(p plan.Plan) {
+		// A member may have died, or come back, since the plan that was reviewed.
+		if !r.attended(a) && needsWatching(p, s.Adapter.Traits()) && !p.MemberGone() && slices.ContainsFunc(p.Steps, plan.Step.Irreversible) {
+			refuse(errUnwatched)
+		} else {
+			shown.plan(p)
+		}
+	}
+	stopWith := func(stop func(context.Context, plan.Host) error) (plan.Plan, error) {
+		stopper := newStopper(ctx, stop)
+		defer stopper.close()
+		s.StopHost = stopper.poll
+		return s.Run(ctx, r.request)
+	}
+	if r.stopCommand != "" {
+		return stopWith(func(ctx context.Context, host plan.Host) error { return a.runStopCommand(ctx, r.stopCommand, host) })
+	}
+	p, err := s.Run(ctx, r.request)
+	switch {
+	case errors.Is(context.Cause(ctx), errUnwatched):
+		return p, usage(errUnwatched)
+	case err == nil && p.Reason == plan.HostNotStopped && needsWatching(p, s.Adapter.Traits()) && isTerminal(a.stdin):
+		name := targetName(p)
+		return stopWith(func(ctx context.Context, _ plan.Host) error { return a.askUntilStopped(ctx, name) })
+	}
+	return p, err
+}
+
+// outOfTime makes the last plan a wait, which it may not be if a step was cut short.
+func outOfTime(last, first plan.Plan) plan.Plan {
+	if last.Verdict == "" {
+		last = first
+	}
+	if step, ready := last.Next(); ready {
+		last.Reason, last.Remedy = plan.OutcomeUnknown, "run the same command again"
+		last.Message = "--timeout passed during the step to " + step.String()
+	}
+	last.Verdict = plan.Wait
+	return last
+}

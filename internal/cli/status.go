@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/plan"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show etcd's members beside the Nodes, their health, and what is left over",
+		Long: `Show etcd's members beside the Nodes, how each was matched, how many failures the
+cluster can take, and anything left over. It changes nothing, and with the API server
+down it reports from etcd alone. Its JSON can be read back with --from.`,
+		Example: a.examples(`offramp status
+offramp status --etcd-cacert ca.crt --etcd-cert client.crt --etcd-key client.key
+offramp status --from members.txt --from health.txt --from nodes.yaml
+offramp status -o json > state.json`),
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              a.action(func(ctx context.Context, _ []string) error { return a.status(ctx) }),
+	}
+	a.bindFrom(cmd)
+	return cmd
+}
+
+func (a *app) status(ctx context.Context) error {
+	v, err := a.glance(ctx)
+	if err != nil {
+		return err
+	}
+	r, err := plan.Audit(*v.state, a.policy)
+	if err != nil {
+		return err
+	}
+	v.Plan = plan.Plan{
+		Verdict: r.Verdict, Reason: r.Reason, Message: r.Message, Remedy: r.Remedy,
+		Before: r.Quorum, After: r.Quorum, Evidence: v.state.Evidence, Findings: r.Findings,
+	}
+	a.advise(v, v.state.Distro)
+	a.finish(v)
+	a.result = fields{versioned{plan.FormatVersion}, r, v.notes(), struct {
+		State *plan.State `json:"state"`
+	}{v.state}}
+	return nil
+}
+
+func (a *app) glance(ctx context.Context) (*view, error) {
+	if len(a.from) > 0 {
+		_, v, err := a.load("")
+		return v, err
+	}
+	s, err := a.open(ctx, glance, drain.Options{})
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	// An error that comes with a state concerns only the record.
+	state, recordErr := s.Observe(ctx)
+	if recordErr != nil && state.Now.IsZero() {
+		return nil, recordErr
+	}
+	if err := s.accept(&state); err != nil {
+		return nil, err
+	}
+	v, err := newView(&state, "live")
+	if recordErr != nil && state.HostsKnown {
+		v.notChecked = append(v.notChecked, "removals under way ("+recordErr.Error()+")")
+	}
+	return v, err
+}

@@ -1,0 +1,67 @@
+package saved
+
+import (
+	"errors"
+	"slices"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/offramp/offramp/drain"
+)
+
+// Contents says what kinds of things the files hold at least one of.
+type Contents struct{ Pods, Budgets, Leases, State bool }
+
+// Contents tells what can be checked.
+func (f *Files) Contents() Contents {
+	return Contents{Pods: f.holds(kindPod), Budgets: f.holds(kindBudget), Leases: f.holds(kindLease), State: len(f.states) > 0}
+}
+
+func (f *Files) holds(k kind) bool {
+	return slices.ContainsFunc(f.objects, func(o *object) bool { return o.kind == k })
+}
+
+// Leases returns the Leases in kube-system.
+func (f *Files) Leases() ([]coordinationv1.Lease, error) {
+	return load[coordinationv1.Lease](f, kindLease, func(o *object) bool { return o.namespace == metav1.NamespaceSystem })
+}
+
+// Workload returns what bears on the drain of one Node.
+func (f *Files) Workload(node string) (drain.Saved, error) {
+	nodes, err := f.nodes(func(o *object) bool { return o.name == node })
+	if err != nil {
+		return drain.Saved{}, err
+	}
+	// A saved state has hosts and no Node objects.
+	w := drain.Saved{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}}}
+	if len(nodes) > 0 {
+		w.Node = &latest(nodes)[0]
+	}
+	onNode := func(o *object) bool { return o.node == node }
+	var errs [5]error
+	w.Pods, errs[0] = load[corev1.Pod](f, kindPod, onNode)
+	w.Attachments, errs[1] = load[storagev1.VolumeAttachment](f, kindAttachment, onNode)
+
+	namespaces, claims, volumes := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, pod := range w.Pods {
+		namespaces[pod.Namespace] = true
+		for _, volume := range pod.Spec.Volumes {
+			if claim := volume.PersistentVolumeClaim; claim != nil {
+				claims[pod.Namespace+"/"+claim.ClaimName] = true
+			} else if volume.Ephemeral != nil {
+				claims[pod.Namespace+"/"+pod.Name+"-"+volume.Name] = true
+			}
+		}
+	}
+	w.Budgets, errs[2] = load[policyv1.PodDisruptionBudget](f, kindBudget, func(o *object) bool { return namespaces[o.namespace] })
+	w.Claims, errs[3] = load[corev1.PersistentVolumeClaim](f, kindClaim, func(o *object) bool { return claims[o.namespace+"/"+o.name] })
+	for _, claim := range w.Claims {
+		volumes[claim.Spec.VolumeName] = true
+	}
+	w.Volumes, errs[4] = load[corev1.PersistentVolume](f, kindVolume, func(o *object) bool { return volumes[o.name] })
+	return w, errors.Join(errs[:]...)
+}
