@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 func TestMissingPackagesAreNamed(t *testing.T) {
 	dir := t.TempDir()
 	// iproute2 also has a program called bridge.
-	for _, name := range []string{"bridge", "ip", "iptables", "mount", "nsenter", "containerd"} {
+	for _, name := range []string{"bridge", "ip", "iptables", "nsenter", "containerd"} {
 		if err := os.WriteFile(filepath.Join(dir, name), nil, 0o755); err != nil {
 			t.Fatal(err)
 		}

@@ -26,7 +26,6 @@ var debianPackages = map[string]string{
 	"containernetworking-plugins": "bridge",
 	"iproute2":                    "ip",
 	"iptables":                    "iptables",
-	"mount":                       "mount",
 	"runc":                        "runc",
 	"util-linux":                  "nsenter",
 }
