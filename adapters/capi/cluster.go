@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
@@ -23,6 +24,21 @@ type Cluster struct {
 // may have been deleted by mistake.
 func (c Cluster) Teardown() bool {
 	return c.Object.DeletionTimestamp != nil || c.ControlPlane != nil && c.ControlPlane.GetDeletionTimestamp() != nil
+}
+
+// neverStarted reports whether the cluster's one server has not brought it up. Its
+// provider will delete the Machine and try another, and there is nobody to ask.
+func (c Cluster) neverStarted() bool {
+	servers := 0
+	for i := range c.Machines {
+		if c.Machines[i].Status.NodeRef.IsDefined() {
+			return false
+		}
+		if IsServer(&c.Machines[i]) {
+			servers++
+		}
+	}
+	return servers == 1 && meta.IsStatusConditionFalse(c.Object.Status.Conditions, clusterv1.ClusterControlPlaneInitializedCondition)
 }
 
 // Paused reports whether controllers must leave the cluster alone, as they must

@@ -1,7 +1,9 @@
-// Package capi connects offramp to Cluster API. It turns Machines into hosts, says
-// what a pre-terminate [Hook] should do and when, and reads a cluster's credentials
-// from its Secrets.
+// Package capi connects offramp to Cluster API.
 //
-// It works on v1beta2 types; [FromV1beta1] and [Decode] convert older Machines. It
-// makes no request of its own, so it fits any client.
+// A [Gate] does the work of a pre-terminate [Hook], and a [Workload] connects it to a
+// cluster from that cluster's Secrets. The parts can also be used alone: [Hosts],
+// [Hook.Turn], [Condition], [EtcdTLS], [DrainOptions].
+//
+// It works on v1beta2 types; [FromV1beta1] and [Decode] convert older Machines. The
+// caller reads and writes the Machines, so any client will do.
 package capi

@@ -50,7 +50,7 @@ func (g Gate) Adopts(ctx context.Context, c Cluster) bool {
 	if slices.ContainsFunc(c.Machines, func(m clusterv1.Machine) bool { return hook.Holds(&m) }) {
 		return true
 	}
-	remover, err := g.remover(ctx, c)
+	remover, err := g.RemoverFor(ctx, c)
 	if err != nil {
 		return false // The sweep says why.
 	}
@@ -91,9 +91,15 @@ func (g Gate) step(ctx context.Context, c Cluster, machine *clusterv1.Machine, h
 		p, err = plan.Remove(plan.State{}, request, plan.Policy{})
 		return p, err == nil, err
 	}
-	remover, err := g.remover(ctx, c)
+	if c.neverStarted() {
+		return plan.Plan{
+			Verdict: plan.Done, Reason: plan.NothingToDo, Host: machine.Name, HostMayStop: true,
+			Message: "the control plane was never initialized, so no member needs removing",
+		}, true, nil
+	}
+	remover, err := g.RemoverFor(ctx, c)
 	if err != nil {
-		return unconnected(machine.Name, err), false, nil
+		return overdue(unconnected(machine.Name, err), machine, time.Now(), plan.Policy{}), false, nil
 	}
 	if role == Reporter {
 		request.OwnerRemoves = false
@@ -124,7 +130,7 @@ func (g Gate) step(ctx context.Context, c Cluster, machine *clusterv1.Machine, h
 		case early.Verdict == plan.Proceed:
 			early.Verdict, early.Reason, early.Object, early.Message, early.Remedy = plan.Wait, why.Reason, why.Object, why.Message, why.Remedy
 			early.RetryAfter = min(retryIdle, cmp.Or(g.Patience, DefaultPatience))
-			return early, false, nil
+			return overdue(early, machine, now(), remover.Policy), false, nil
 		default: // Say now what will be in the way.
 			return early, false, nil
 		}
@@ -168,7 +174,7 @@ func (g Gate) Sweep(ctx context.Context, c Cluster) (plan.Plan, error) {
 	if c.Teardown() {
 		return plan.Plan{Verdict: plan.Done, Reason: plan.ClusterDeleted, Message: "the whole cluster is being deleted"}, nil
 	}
-	remover, err := g.remover(ctx, c)
+	remover, err := g.RemoverFor(ctx, c)
 	if err != nil {
 		return unconnected("", err), nil
 	}
@@ -195,15 +201,20 @@ func (g Gate) Sweep(ctx context.Context, c Cluster) (plan.Plan, error) {
 			break // That was this call's one change.
 		}
 		last, err := remover.Step(ctx, plan.Request{Host: e.Host, SkipDrain: true, KeepNode: true, HostStopped: true, OwnerRemoves: role != Owner})
-		if err != nil || last.Verdict == plan.Proceed {
+		if err != nil || last.Verdict == plan.Proceed || last.Reason == plan.Removed {
+			last.RetryAfter = time.Millisecond // The sweep's own plan is out of date.
 			return last, err
 		}
 	}
 	return p, nil
 }
 
-// remover returns the caller's Remover with what the Cluster adds to it.
-func (g Gate) remover(ctx context.Context, c Cluster) (*membership.Remover, error) {
+// RemoverFor returns a copy of the Remover that knows the cluster's Machines and its
+// endpoint, for the calls that a Gate does not make, such as PrepareJoin.
+func (g Gate) RemoverFor(ctx context.Context, c Cluster) (*membership.Remover, error) {
+	if err := g.check(c); err != nil {
+		return nil, err
+	}
 	shared, err := g.Remover(ctx)
 	if err != nil {
 		return nil, err
@@ -217,6 +228,16 @@ func (g Gate) remover(ctx context.Context, c Cluster) (*membership.Remover, erro
 		remover.Endpoints = slices.Concat(remover.Endpoints, []string{"https://" + endpoint.String()})
 	}
 	return &remover, nil
+}
+
+// overdue gives a deadline to a wait that the record knows nothing of.
+func overdue(p plan.Plan, machine *clusterv1.Machine, now time.Time, policy plan.Policy) plan.Plan {
+	// Other hooks have a deadline of their own, after which the removal goes on.
+	if waited := now.Sub(lastProgress(machine)); p.Reason != plan.OtherHooks && waited >= cmp.Or(policy.WaitDeadline, 10*time.Minute) {
+		p.Verdict = plan.Blocked
+		p.Message += "; no progress for " + waited.Round(time.Second).String()
+	}
+	return p
 }
 
 func pausedPlan(host string) plan.Plan {

@@ -7,10 +7,12 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	v1beta1 "sigs.k8s.io/cluster-api/api/core/v1beta1" //nolint:staticcheck // It is what is being converted.
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -210,6 +212,13 @@ func TestHook(t *testing.T) {
 	}
 	if !capi.OfframpHook.Release(&m) || capi.OfframpHook.Release(&m) || capi.OfframpHook.Holds(&m) || !backupHook.Holds(&m) {
 		t.Errorf("Release did not take off exactly its own hook: %v", m.Annotations)
+	}
+	patch := must(jsonpatch.DecodePatch(backupHook.ReleasePatch(&metav1.ObjectMeta{UID: "1"})))
+	for uid, applies := range map[types.UID]bool{"1": true, "2": false} {
+		m.UID = uid
+		if patched, err := patch.Apply(must(json.Marshal(m))); (err == nil) != applies || strings.Contains(string(patched), "backup") {
+			t.Errorf("ReleasePatch on UID %s: %s, %v", uid, patched, err)
+		}
 	}
 	if late := deleted(m, destroying); capi.OfframpHook.Add(&late) {
 		t.Error("a deleting Machine was hooked")

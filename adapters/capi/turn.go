@@ -90,7 +90,7 @@ func (h Hook) Turn(c Cluster, machine *clusterv1.Machine, patience time.Duration
 			others = append(others, key)
 		}
 	}
-	if len(others) == 0 || now.Sub(reachedPreTerminate(machine)) >= patience {
+	if len(others) == 0 || now.Sub(lastProgress(machine)) >= patience {
 		return true, plan.Finding{}
 	}
 	slices.Sort(others)
@@ -105,9 +105,9 @@ func atPreTerminate(m *clusterv1.Machine) bool {
 	return m.DeletionTimestamp != nil && phase(m) == clusterv1.MachineDeletingWaitingForPreTerminateHookReason
 }
 
-// reachedPreTerminate is the latest time that the Machine gives for the start of
-// that phase. The Deleting condition keeps the time of its first reason.
-func reachedPreTerminate(m *clusterv1.Machine) time.Time {
+// lastProgress is the latest time that a deleting Machine gives for the start of a
+// phase. The Deleting condition keeps the time of its first reason.
+func lastProgress(m *clusterv1.Machine) time.Time {
 	times := []time.Time{m.DeletionTimestamp.Time}
 	if d := m.Status.Deletion; d != nil {
 		times = append(times, d.NodeDrainStartTime.Time, d.WaitForNodeVolumeDetachStartTime.Time)

@@ -187,10 +187,10 @@ func (f *fleet) idle() usage {
 }
 
 // settle waits until the reconciler is back to what it held when idle, give or take
-// the Event recorder's and the metrics server's own.
+// a few goroutines: fewer than one for each cluster.
 func (f *fleet) settle(idle usage) (now usage) {
 	kubetest.Eventually(f.t, func() error {
-		if now = f.usage(); now.goroutines > idle.goroutines+2 || now.files > idle.files {
+		if now = f.usage(); now.goroutines > idle.goroutines+4 || now.files > idle.files {
 			return fmt.Errorf("the reconciler holds %+v, and held %+v before it had any cluster", now, idle)
 		}
 		return nil

@@ -49,6 +49,7 @@ spec:
           resources:
             requests:
               cpu: 50m
+              # Each cluster adds a few MiB; BenchmarkFleet measures it.
               memory: 128Mi
           securityContext:
             allowPrivilegeEscalation: false

@@ -97,7 +97,7 @@ type guarded func(*http.Request) (*http.Response, error)
 
 func (g guarded) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
-	pending, abandon := context.WithCancel(context.Background()) //nolint:govet // Cancelling closes the socket.
+	pending, abandon := context.WithCancel(context.Background())
 	stop := context.AfterFunc(ctx, abandon)
 	response, err := g(request.WithContext(context.WithValue(ctx, attemptKey{}, &attempt{request: ctx, pending: pending})))
 	if !stop() && err == nil {
