@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -50,6 +49,9 @@ func (a *app) load(target string) (*saved.Files, *view, error) {
 		return nil, nil, err
 	}
 	v.ignored = files.Ignored
+	if files.Contents().NodeRows {
+		v.notChecked = append(v.notChecked, "what a table of Nodes leaves out: removal requests, finalizers and Machines")
+	}
 	return files, v, nil
 }
 
@@ -67,5 +69,5 @@ func age(d time.Duration) string {
 
 func newView(state *plan.State, caption ...string) (*view, error) {
 	matches, err := plan.Matches(*state)
-	return &view{state: state, matches: matches, caption: slices.Clone(caption), notChecked: gaps(state)}, err
+	return &view{state: state, matches: matches, caption: caption, notChecked: gaps(state)}, err
 }

@@ -2,7 +2,7 @@ package cli
 
 import (
 	"fmt"
-	"regexp"
+	"math/bits"
 	"time"
 
 	"github.com/offramp/offramp/drain"
@@ -13,21 +13,16 @@ import (
 type progress struct {
 	log   *output
 	start time.Time
-	// last holds the latest line from each source.
+	// last holds the gist of the latest line from each source.
 	last map[string]string
-	// drained is when the drain's counts were last shown.
-	drained time.Time
 }
 
 func (a *app) newProgress() *progress {
 	return &progress{log: a.log, start: time.Now(), last: map[string]string{}}
 }
 
-// A wait that only counts its seconds has not changed.
-var elapsed = regexp.MustCompile(`\b(\d+[hm])*\d+s$`)
-
-func (p *progress) say(source, text string) {
-	if gist := elapsed.ReplaceAllString(text, ""); p.last[source] != gist {
+func (p *progress) say(source, gist, text string) {
+	if last, spoken := p.last[source]; !spoken || last != gist {
 		p.last[source] = gist
 		p.log.section(plain, fmt.Sprintf("%6.1fs", time.Since(p.start).Seconds()), item{text: text})
 	}
@@ -36,26 +31,26 @@ func (p *progress) say(source, text string) {
 func (p *progress) plan(current plan.Plan) {
 	step, ready := current.Next()
 	switch {
-	case current.Reason == plan.MemberReturned:
-		p.say("plan", current.Message+": "+step.String())
+	case ready && current.Reason == plan.MemberReturned:
+		p.say("step", step.String(), current.Message+": "+step.String())
 	case ready:
 		// A step that is tried again after each refusal is shown once.
-		p.say("step", step.String())
+		p.say("step", step.String(), step.String())
 	case current.Verdict == plan.Wait && current.Reason != plan.Draining:
-		p.say("plan", "waiting: "+current.Message)
+		p.say("wait", fmt.Sprint(current.Reason, current.Object, current.Member), "waiting: "+current.Message)
 	}
 }
 
+// drain shows the counts each time the pods that remain have halved, and the last few by name.
 func (p *progress) drain(report drain.Report) {
-	waitingFor := ""
-	if len(report.Blockers) > 0 {
-		first := report.Blockers[0]
-		if first.Reason != drain.ReasonEvictionPending && first.Reason != drain.ReasonPodTerminating || time.Since(p.drained) >= time.Second {
-			waitingFor = "; waiting for " + first.String()
-		} else {
-			return
-		}
+	if len(report.Blockers) == 0 {
+		p.say("drain", "", podCounts(report))
+		return
 	}
-	p.drained = time.Now()
-	p.say("drain", podCounts(report)+waitingFor)
+	first := report.Blockers[0]
+	gist := fmt.Sprint(first.Reason, bits.Len(uint(len(report.Blockers))))
+	if len(report.Blockers) <= 3 {
+		gist += first.Object
+	}
+	p.say("drain", gist, podCounts(report)+"; waiting for "+first.String())
 }

@@ -299,6 +299,9 @@ func (v *view) arithmetic(q plan.Quorum, without []plan.MemberID) item {
 }
 
 func (v *view) steps() []item {
+	if v.Reason == plan.QuorumLost || v.Reason == plan.ClusterIDMismatch || v.Reason == plan.EvidenceConflicts {
+		return nil // They rest on nothing, and might be tried by hand.
+	}
 	var items []item
 	for i, step := range v.Steps {
 		it := item{text: fmt.Sprintf("%d. %s", i+1, step)}

@@ -14,11 +14,23 @@ import (
 )
 
 // Contents says what kinds of things the files hold at least one of.
-type Contents struct{ Pods, Budgets, Leases, State bool }
+type Contents struct {
+	Pods, Budgets, Leases, State bool
+	// NodeRows says that some server is known only from a row of `kubectl get nodes`.
+	NodeRows bool
+}
 
 // Contents tells what can be checked.
 func (f *Files) Contents() Contents {
-	return Contents{Pods: f.holds(kindPod), Budgets: f.holds(kindBudget), Leases: f.holds(kindLease), State: len(f.states) > 0}
+	c := Contents{Pods: f.holds(kindPod), Budgets: f.holds(kindBudget), Leases: f.holds(kindLease), State: len(f.states) > 0}
+	whole := map[string]bool{}
+	for _, node := range f.find(kindNode, isServer) {
+		whole[node.name] = whole[node.name] || node.row == nil
+	}
+	for _, ok := range whole {
+		c.NodeRows = c.NodeRows || !ok && !c.State
+	}
+	return c
 }
 
 func (f *Files) holds(k kind) bool {
