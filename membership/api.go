@@ -22,13 +22,6 @@ import (
 	"github.com/offramp/offramp/internal/kube"
 )
 
-// A request that gets no answer is sent once more, on a new connection and with
-// more patience. Small requests take milliseconds, so the first wait is short.
-var (
-	smallRequest = []time.Duration{1500 * time.Millisecond, 5 * time.Second}
-	largeRequest = []time.Duration{kube.RequestTimeout}
-)
-
 // API is a [Cluster] over client-go. It is safe for concurrent use.
 type API struct {
 	client kubernetes.Interface
@@ -40,6 +33,8 @@ type API struct {
 	mu sync.Mutex
 	// redials lets requests that fail together redial only once.
 	redials int
+	// wary is until when a balancer may be sending connections to a dead API server.
+	wary time.Time
 }
 
 // Connect returns an API with connections of its own, so that it can redial, and
@@ -95,30 +90,14 @@ func (a *API) Store() Store { return NewLeaseStore(apiLeases{a}, RecordName) }
 
 // Close closes the connections that [Connect] opened.
 func (a *API) Close() error {
-	a.Redial()
+	if a.dialer != nil {
+		a.dialer.CloseAll()
+	}
 	return nil
 }
 
 // Server implements [Connection].
 func (a *API) Server() string { return a.server }
-
-// Redial implements [Connection].
-func (a *API) Redial() { a.redialSince(a.generation()) }
-
-func (a *API) generation() int {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.redials
-}
-
-func (a *API) redialSince(generation int) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.dialer != nil && a.redials == generation {
-		a.redials++
-		a.dialer.CloseAll()
-	}
-}
 
 // Await implements [Connection].
 func (a *API) Await(ctx context.Context, node *corev1.Node, limit time.Duration) {
@@ -142,28 +121,13 @@ func byName(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}
 }
 
-// send makes a request that is safe to repeat. Every write here has a precondition.
-func send[T any](ctx context.Context, a *API, timeouts []time.Duration, request func(context.Context) (T, error)) (result T, err error) {
-	for _, timeout := range timeouts {
-		generation := a.generation()
-		timed, cancel := context.WithTimeout(ctx, timeout)
-		result, err = request(timed)
-		cancel()
-		if err == nil || !transient(err) || ctx.Err() != nil {
-			break
-		}
-		a.redialSince(generation)
-	}
-	return result, err
-}
-
 // Nodes implements [Reader]. It makes one request however many Nodes there are.
 func (a *API) Nodes(ctx context.Context, options metav1.ListOptions) ([]corev1.Node, error) {
-	timeouts := smallRequest
+	size := small
 	if options.LabelSelector == "" && options.FieldSelector == "" {
-		timeouts = largeRequest
+		size = large
 	}
-	list, err := send(ctx, a, timeouts, func(ctx context.Context) (*corev1.NodeList, error) {
+	list, err := send(ctx, a, size, func(ctx context.Context) (*corev1.NodeList, error) {
 		return a.client.CoreV1().Nodes().List(ctx, options)
 	})
 	if err != nil {
@@ -174,7 +138,7 @@ func (a *API) Nodes(ctx context.Context, options metav1.ListOptions) ([]corev1.N
 
 // Pods implements [Reader].
 func (a *API) Pods(ctx context.Context, namespace, labelSelector string) ([]corev1.Pod, error) {
-	list, err := send(ctx, a, smallRequest, func(ctx context.Context) (*corev1.PodList, error) {
+	list, err := send(ctx, a, small, func(ctx context.Context) (*corev1.PodList, error) {
 		return a.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
 	})
 	if err != nil {
@@ -185,14 +149,14 @@ func (a *API) Pods(ctx context.Context, namespace, labelSelector string) ([]core
 
 // ConfigMap implements [Reader].
 func (a *API) ConfigMap(ctx context.Context, name types.NamespacedName) (*corev1.ConfigMap, error) {
-	return send(ctx, a, smallRequest, func(ctx context.Context) (*corev1.ConfigMap, error) {
+	return send(ctx, a, small, func(ctx context.Context) (*corev1.ConfigMap, error) {
 		return a.client.CoreV1().ConfigMaps(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	})
 }
 
 // PatchNode implements [NodeWriter].
 func (a *API) PatchNode(ctx context.Context, name string, kind types.PatchType, patch []byte) error {
-	_, err := send(ctx, a, smallRequest, func(ctx context.Context) (*corev1.Node, error) {
+	_, err := send(ctx, a, small, func(ctx context.Context) (*corev1.Node, error) {
 		return a.client.CoreV1().Nodes().Patch(ctx, name, kind, patch, metav1.PatchOptions{})
 	})
 	return err
@@ -200,7 +164,7 @@ func (a *API) PatchNode(ctx context.Context, name string, kind types.PatchType, 
 
 // DeleteNode implements [NodeWriter].
 func (a *API) DeleteNode(ctx context.Context, name string, uid types.UID) error {
-	_, err := send(ctx, a, smallRequest, func(ctx context.Context) (struct{}, error) {
+	_, err := send(ctx, a, small, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, a.client.CoreV1().Nodes().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid)))
 	})
 	return err
@@ -212,13 +176,13 @@ type apiLeases struct{ api *API }
 func (l apiLeases) leases() Leases { return l.api.client.CoordinationV1().Leases(RecordNamespace) }
 
 func (l apiLeases) Get(ctx context.Context, name string, o metav1.GetOptions) (*coordinationv1.Lease, error) {
-	return send(ctx, l.api, smallRequest, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Get(ctx, name, o) })
+	return send(ctx, l.api, small, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Get(ctx, name, o) })
 }
 
 func (l apiLeases) Create(ctx context.Context, lease *coordinationv1.Lease, o metav1.CreateOptions) (*coordinationv1.Lease, error) {
-	return send(ctx, l.api, smallRequest, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Create(ctx, lease, o) })
+	return send(ctx, l.api, small, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Create(ctx, lease, o) })
 }
 
 func (l apiLeases) Update(ctx context.Context, lease *coordinationv1.Lease, o metav1.UpdateOptions) (*coordinationv1.Lease, error) {
-	return send(ctx, l.api, smallRequest, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Update(ctx, lease, o) })
+	return send(ctx, l.api, small, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Update(ctx, lease, o) })
 }

@@ -74,9 +74,6 @@ func (d *driver) look(ctx context.Context) (plan.Plan, error) {
 	if err != nil {
 		return plan.Plan{}, err
 	}
-	if !seen.loaded {
-		seen.state.Record = d.last.Record // So that a wait for the API server has a deadline too.
-	}
 	d.seen = seen
 	return d.replan()
 }
@@ -121,6 +118,9 @@ func (d *driver) drive(ctx context.Context) (plan.Plan, error) {
 			if err = firstError(d.update(d.seen, d.probe(ctx, hints)), ctx.Err()); err == nil {
 				p, err = d.replan()
 			}
+			if then == observeMembers {
+				d.Cluster.Redial() // Only now, since the probe may have used a tunnel that this closes.
+			}
 		}
 	}
 	return d.last, firstError(ctx.Err(), err)
@@ -164,6 +164,10 @@ func (d *driver) advance(ctx context.Context, p plan.Plan) (plan.Plan, outcome, 
 	d.report(ctx, p)
 	logr.FromContextOrDiscard(ctx).Info("Taking a step", "step", step.String())
 	then, held, err := d.take(ctx, p, step)
+	// We may be connected to the API server that is losing its member.
+	if step.Kind == plan.RequestRemoval || step.Kind == plan.RemoveMember && held != nil && held.Reason == plan.OutcomeUnknown {
+		d.Cluster.Redial()
+	}
 	switch {
 	case err != nil:
 		return p, stop, err
@@ -196,14 +200,11 @@ func (d *driver) rest(ctx context.Context, p plan.Plan) (plan.Plan, outcome, err
 // store writes the plan's record. If it cannot, it returns the plan held up.
 func (d *driver) store(ctx context.Context, p plan.Plan) (held plan.Plan, stored bool, err error) {
 	o := d.seen
-	if !o.loaded || !o.state.HostsKnown {
+	if !o.loaded {
 		return p, false, nil // The plan says so already.
 	}
 	if p.Record.Equal(o.stored) {
 		return p, true, nil
-	}
-	if before := (plan.Plan{Host: p.Host, Member: p.Member, Record: o.stored}); !before.MemberGone() && p.MemberGone() || d.removed() {
-		d.Cluster.Redial()
 	}
 	version, err := d.Store.Save(ctx, p.Record, o.version)
 	switch {
@@ -214,11 +215,6 @@ func (d *driver) store(ctx context.Context, p plan.Plan) (held plan.Plan, stored
 	}
 	o.stored, o.version, d.finished = p.Record, version, nil
 	return p, true, nil
-}
-
-// removed reports whether the last thing we did was to remove a member.
-func (d *driver) removed() bool {
-	return len(d.tried) > 0 && d.tried[len(d.tried)-1].Kind == plan.RemoveMember
 }
 
 // unrecorded holds a plan whose record cannot be read or written. Without the record
@@ -240,7 +236,10 @@ func (d *driver) unrecorded(p plan.Plan, err error) plan.Plan {
 	case errors.Is(err, errUnreadable):
 		why.Remedy = "use the release of offramp that wrote it, or a later one"
 	case transient(err):
-		verdict, why.Remedy = plan.Wait, "check the API server that holds the record"
+		verdict, why.Reason, why.Remedy = plan.Wait, plan.APIUnavailable, "check the API server that holds the record"
+		if p.MemberGone() {
+			why.Message = "the member is gone, and a balancer may still be using its API server; " + why.Message
+		}
 	}
 	return p.Hold(verdict, why, state.Now, d.Policy)
 }

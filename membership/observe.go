@@ -68,7 +68,7 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 		} else if !o.loaded {
 			o.recordErr = fmt.Errorf("reading the removal record: %w", loadErr)
 		}
-		if o.hostsErr != nil {
+		if o.hostsErr != nil && !s.unordered {
 			r.Cluster.Redial()
 		}
 		return r.assemble(ctx, o, plan.Etcd{})
@@ -227,6 +227,9 @@ func (o *observation) hints() etcd.Hints {
 		}
 		if !e.Claimed.IsZero() {
 			hints.Leaving = append(hints.Leaving, e.Member)
+		}
+		if !e.Claimed.IsZero() || e.Gone {
+			hints.Retired = append(hints.Retired, e.Host)
 		}
 	}
 	return hints

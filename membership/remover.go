@@ -8,6 +8,7 @@ package membership
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/offramp/offramp/drain"
@@ -146,8 +147,17 @@ func (r *Remover) Run(ctx context.Context, req plan.Request) (plan.Plan, error) 
 	if p, settled, err := d.trivial(); settled {
 		return p, err
 	}
+	var unrecordedSince time.Time
 	for {
 		p, err := d.drive(ctx)
+		// A wait takes its deadline from the record, and so has none while that cannot be written.
+		if err != nil || p.Verdict != plan.Wait || d.seen.loaded && p.Record.Equal(d.seen.stored) {
+			unrecordedSince = time.Time{}
+		} else if now := r.now(); unrecordedSince.IsZero() {
+			unrecordedSince = now
+		} else if waited := now.Sub(unrecordedSince); waited >= r.Policy.WithDefaults().WaitDeadline {
+			p.Verdict, p.Message = plan.Blocked, fmt.Sprintf("%s; no progress for %s", p.Message, waited.Round(time.Second))
+		}
 		finished := p.Verdict == plan.Done || p.Verdict == plan.Blocked
 		if p.Reason == plan.HostNotStopped {
 			finished = r.StopHost == nil // Otherwise the watch goes on, however long the stop takes.

@@ -25,11 +25,14 @@ func Audit(state State, policy Policy) (Report, error) {
 	case v.Evidence == NodesOnly:
 		o = v.checkHosts()
 	default:
-		o = first(v.checkOneCluster, v.checkEtcd)
+		o = v.checkMembers()
 	}
 	if o == nil && len(v.seats) > 0 {
 		o = v.checkStanding()
-		report.Message = fmt.Sprintf("quorum holds, with %s to spare", count(p.Before.Spare(), "failure"))
+		report.Message = "quorum holds, with no failure to spare"
+		if spare := p.Before.Spare(); spare > 0 {
+			report.Message = fmt.Sprintf("quorum holds, with %s to spare", count(spare, "failure"))
+		}
 	}
 	if o != nil {
 		report.Verdict, report.Reason, report.Message, report.Remedy = o.verdict, o.Reason, o.Message, o.Remedy
@@ -94,12 +97,19 @@ func (v *view) memberFindings(s *seat) []Finding {
 	switch {
 	case len(s.disputed) > 0:
 		add(AmbiguousMember, v.describeDispute(s), "work out which host runs it before removing either")
+	case s.Role != Learner && !v.Etcd.Linearizable && v.Evidence != NodesOnly:
+		// Without quorum no member works and none can be removed. Only the silent ones are at fault.
+		if s.Health == Unreachable {
+			add(MemberUnhealthy, fmt.Sprintf("%s %s", s, s.trouble()), "bring it back, and keep the others running")
+		}
 	case v.leftover(s):
 		found = append(found, describeLeftover(s))
 	case s.unclaimed() && v.HostsKnown && !v.ExternalDatastore:
 		add(UnclaimedMember, fmt.Sprintf("no host claims %s; it may be a server with no Node", s), "if it should not be there, remove it by ID and stop its host")
 	case s.Role == Learner && v.stalled(s):
 		add(StaleLearner, fmt.Sprintf("%s has not finished joining, and blocks every other join", s), "repair its host or remove it")
+	case s.Role == Learner && s.Name == "" && !v.HostsKnown:
+		add(StaleLearner, fmt.Sprintf("%s has never started, and as a learner blocks every other join", s), "if no host is joining, remove it by ID")
 	case s.Role == Learner:
 		add(JoinInProgress, fmt.Sprintf("%s is a learner", s), "wait for its promotion")
 	case s.Health == Unhealthy || s.Health == Unreachable:

@@ -7,8 +7,10 @@ import (
 
 // checkEvidence refuses to act on a cluster that is broken or not fully seen.
 func (v *view) checkEvidence() *obstacle {
-	return first(v.checkOneCluster, v.checkEtcd, v.checkHosts)
+	return first(v.checkMembers, v.checkHosts)
 }
+
+func (v *view) checkMembers() *obstacle { return first(v.checkOneCluster, v.checkEtcd) }
 
 func (v *view) checkOneCluster() *obstacle {
 	if len(v.Etcd.Strangers) == 0 {

@@ -39,6 +39,8 @@ func (r *removal) checkQuorum() *obstacle {
 		return r.explainUnproven()
 	case !after.Holds():
 		return r.explainShortfall(after)
+	case r.seat.Health == Unreachable || r.seat.Health == Unhealthy:
+		// It does not vote, so however other removals turn out, they are better off without it.
 	case !r.worstAfter(r.seat).Holds():
 		other := r.find(func(s *seat) bool { return s != r.seat && s.Role == Voter && s.mayGo && s.counts })
 		return wait(OtherRemoval, other.object(), "finish or abort that removal",

@@ -3,6 +3,7 @@ package plan
 import (
 	"encoding/json"
 	"fmt"
+	"time"
 )
 
 // FormatVersion is the version of the JSON forms of [State], [Plan] and [Record].
@@ -15,6 +16,21 @@ type (
 	planFields   Plan
 	recordFields Record
 )
+
+type planJSON struct {
+	planFields
+	RetryAfter duration `json:"retryAfter,omitempty"`
+}
+
+type duration time.Duration
+
+func (d duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+func (d *duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	*d = duration(parsed)
+	return err
+}
 
 type versioned struct {
 	Version int `json:"version"`
@@ -35,8 +51,8 @@ func (p Plan) MarshalJSON() ([]byte, error) {
 	}
 	return json.Marshal(struct {
 		versioned
-		planFields
-	}{versioned{FormatVersion}, planFields(p)})
+		planJSON
+	}{versioned{FormatVersion}, planJSON{planFields(p), duration(p.RetryAfter)}})
 }
 
 // MarshalJSON implements [json.Marshaler].
@@ -52,11 +68,15 @@ func (s *State) UnmarshalJSON(data []byte) error { return decode("state", data, 
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (p *Plan) UnmarshalJSON(data []byte) error {
-	err := decode("plan", data, (*planFields)(p))
-	if len(p.Steps) == 0 {
+	var decoded planJSON
+	if err := decode("plan", data, &decoded); err != nil {
+		return err
+	}
+	*p = Plan(decoded.planFields)
+	if p.RetryAfter = time.Duration(decoded.RetryAfter); len(p.Steps) == 0 {
 		p.Steps = nil
 	}
-	return err
+	return nil
 }
 
 // UnmarshalJSON implements [json.Unmarshaler].
@@ -64,7 +84,7 @@ func (r *Record) UnmarshalJSON(data []byte) error {
 	return decode("removal record", data, (*recordFields)(r))
 }
 
-func decode[T stateFields | planFields | recordFields](what string, data []byte, into *T) error {
+func decode[T stateFields | planJSON | recordFields](what string, data []byte, into *T) error {
 	var v versioned
 	if err := json.Unmarshal(data, &v); err != nil {
 		return err

@@ -97,13 +97,15 @@ func (r *removal) via() MemberID {
 			return move.To
 		}
 	}
-	usable := func(s *seat) bool { return s != r.seat && s.Role == Voter && s.Health == Healthy }
-	s := r.seatByID(r.Etcd.Leader)
-	if s == nil || !usable(s) {
-		s = r.find(usable)
+	var best *seat
+	doubts := func(s *seat) []int { return ranks(!s.counts, s.mayGo, s.ID != r.Etcd.Leader) }
+	for s := range r.voters() {
+		if s != r.seat && s.Health == Healthy && (best == nil || slices.Compare(doubts(s), doubts(best)) < 0) {
+			best = s
+		}
 	}
-	if s == nil {
+	if best == nil {
 		return 0
 	}
-	return s.ID
+	return best.ID
 }

@@ -50,7 +50,7 @@ func (p Plan) Hold(verdict Verdict, why Finding, now time.Time, policy Policy) P
 			e.Waiting = now
 			p.Record = p.Record.with(i, e)
 		}
-		if waited := now.Sub(e.Waiting); waited >= policy.withDefaults().WaitDeadline {
+		if waited := now.Sub(e.Waiting); waited >= policy.WithDefaults().WaitDeadline {
 			p.Verdict = Blocked
 			p.Message += fmt.Sprintf("; no progress for %s", waited.Round(time.Second))
 		}
@@ -58,6 +58,8 @@ func (p Plan) Hold(verdict Verdict, why Finding, now time.Time, policy Policy) P
 	switch {
 	case p.ReturnCostsQuorum && p.removal().Gone:
 		p.RetryAfter = retryWatching
+	case p.Verdict == Wait && (p.Reason == APIUnavailable || p.Reason == EtcdUnreachable) && !p.removal().Claimed.IsZero():
+		p.RetryAfter = retryWatching // The removal itself has probably cut our connection.
 	case p.Verdict == Wait || p.HostMayStop:
 		p.RetryAfter = retryWaiting
 	default:

@@ -30,7 +30,8 @@ type Plan struct {
 	// be lost if it then died. Keep planning until the host is stopped.
 	ReturnCostsQuorum bool `json:"returnCostsQuorum,omitempty"`
 	// RetryAfter is when to plan again. It is zero when there is no need to wait.
-	RetryAfter time.Duration `json:"retryAfter,omitempty"`
+	// In JSON it is "retryAfter", written as in Go.
+	RetryAfter time.Duration `json:"-"`
 
 	Evidence Evidence `json:"evidence,omitempty"`
 	// Findings are worth knowing, but do not change the verdict.

@@ -109,6 +109,10 @@ func (e *Removal) covers(id MemberID) bool {
 
 func (e *Removal) claimed() bool { return !e.Claimed.IsZero() }
 
+// begun reports whether the target was ever found. An entry that only times a wait
+// may hold a mistyped name.
+func (e *Removal) begun() bool { return e.ClusterID != 0 || e.NodeUID != "" || e.committed() }
+
 // committed reports whether the removal is past the point where it can be called off.
 func (e *Removal) committed() bool { return e.claimed() || e.Gone }
 

@@ -104,7 +104,9 @@ func (r *removal) checkTargetEvidence() *obstacle {
 		// A removed founder may restart as a cluster of its own. Stopping it is the cure.
 		return first(r.checkEtcd, r.checkHosts)
 	case r.Evidence == Saved && r.req.Member != 0:
-		return first(r.checkOneCluster, r.checkEtcd) // etcdctl's output alone answers for an ID.
+		return r.checkMembers() // etcdctl's output alone answers for an ID.
+	case r.Evidence == Saved && !r.HostsKnown:
+		return first(r.checkMembers, r.checkMember, r.checkHosts) // No list of Nodes could undo a refusal.
 	}
 	return r.checkEvidence()
 }

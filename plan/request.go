@@ -60,7 +60,8 @@ type Policy struct {
 	Grace time.Duration `json:"grace,omitempty"`
 }
 
-func (p Policy) withDefaults() Policy {
+// WithDefaults returns the policy with its zero durations filled in.
+func (p Policy) WithDefaults() Policy {
 	p.WaitDeadline = cmp.Or(p.WaitDeadline, 10*time.Minute)
 	p.RequestDeadline = cmp.Or(p.RequestDeadline, 10*time.Second)
 	p.Grace = cmp.Or(p.Grace, 5*time.Minute)

@@ -24,8 +24,11 @@ func ScaleDown(state State, n int, policy Policy) (Plan, error) {
 	}
 	p := v.newPlan()
 	check := v.checkEvidence
-	if v.ExternalDatastore {
+	switch {
+	case v.ExternalDatastore:
 		check = v.checkHosts
+	case v.Evidence == Saved:
+		check = v.checkMembers // Without Nodes, the victims are given by ID.
 	}
 	if o := check(); o != nil {
 		return v.hold(p, o), nil
@@ -73,8 +76,8 @@ type candidate struct {
 	request Request
 	id      MemberID
 	// host is the zero value for a member that has none.
-	host                         Host
-	learner, stale, down, leader bool
+	host                                Host
+	learner, stale, down, leader, mayGo bool
 }
 
 func (c candidate) wanted() bool { return c.stale || c.down || c.host.Life != Running || c.host.Marked }
@@ -89,13 +92,10 @@ func (v *view) candidates() []candidate {
 	for s := range v.all() {
 		c := candidate{
 			request: Request{Member: s.ID}, id: s.ID, learner: s.Role == Learner, leader: s.ID != 0 && s.ID == v.Etcd.Leader,
-			stale: v.leftover(s) || s.Role == Learner && v.stalled(s), down: v.down(s),
+			stale: v.leftover(s) || s.Role == Learner && v.stalled(s), down: v.down(s), mayGo: s.mayGo,
 		}
 		if s.host != nil {
 			c.request, c.host = Request{Host: s.host.Name}, *s.host
-			if s.mayGo && c.host.Life == Running {
-				c.host.Life = Held
-			}
 		}
 		if !v.ExternalDatastore && (!c.learner || c.stale) {
 			all = append(all, c)
@@ -133,7 +133,9 @@ func rank(all []candidate) {
 	for _, c := range all {
 		inDomain[c.host.FailureDomain]++
 	}
-	need := func(c candidate) []int { return ranks(!c.stale, !c.down, c.host.Life == Running, !c.host.Marked) }
+	need := func(c candidate) []int {
+		return ranks(!c.stale, !c.down, c.host.Life == Running && !c.mayGo, !c.host.Marked)
+	}
 	cost := func(c candidate) []int { return ranks(c.leader || c.host.JoinTarget, c.leader, c.host.Name == "") }
 	slices.SortStableFunc(all, func(a, b candidate) int {
 		return cmp.Or(
@@ -146,7 +148,7 @@ func rank(all []candidate) {
 	})
 }
 
-// firstRemovable passes over a host that the API depends on, unless it was asked for.
+// firstRemovable passes over a host that quorum or the API depends on, unless it was asked for.
 // It also returns the state once its choice has gone.
 func firstRemovable(state State, ranked []candidate, policy Policy) (int, State, error) {
 	var fallback State
@@ -155,7 +157,7 @@ func firstRemovable(state State, ranked []candidate, policy Policy) (int, State,
 		if err != nil {
 			return 0, State{}, err
 		}
-		if c.wanted() || r.checkAPI() == nil {
+		if c.wanted() || r.checkAPI() == nil && (r.seat == nil || r.checkQuorum() == nil) {
 			return i, r.forecast(), nil
 		}
 		if i == 0 {

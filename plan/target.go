@@ -61,7 +61,7 @@ func resolve(state *State, req Request, policy Policy) (*removal, error) {
 	if r.host == nil && r.seat == nil {
 		r.findHostless()
 	}
-	if req.Host != "" && r.host == nil && r.seat == nil && r.index < 0 && (r.HostsKnown || r.Evidence == Saved && len(r.seats) > 0) {
+	if req.Host != "" && r.host == nil && r.seat == nil && !r.entry.begun() && (r.HostsKnown || r.Evidence == Saved && len(r.seats) > 0) {
 		return nil, r.unknownHost(req.Host)
 	}
 	return r, nil
@@ -105,7 +105,7 @@ func (r *removal) checkIdentity() *obstacle {
 	if s := r.disputeOver(h); s != nil {
 		return blocked(AmbiguousMember, memberObject(s.ID), byID, r.describeDispute(s))
 	}
-	if !h.Etcd && !h.APIServer && r.index < 0 {
+	if !h.Etcd && !h.APIServer && !r.entry.begun() {
 		return blocked(NotControlPlane, r.object(), "drain and delete it like any worker", h.Name+" is not a control-plane host")
 	}
 	if s := r.mightRun(h); s != nil && r.entry.Member == 0 && !r.entry.Gone {

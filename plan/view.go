@@ -47,7 +47,7 @@ func newView(state *State, policy Policy, stopped *Host) (*view, error) {
 	if err := state.validate(); err != nil {
 		return nil, err
 	}
-	v := &view{State: state, policy: policy.withDefaults(), record: state.Record, stopped: stopped}
+	v := &view{State: state, policy: policy.WithDefaults(), record: state.Record, stopped: stopped}
 	if v.Evidence == NodesOnly {
 		v.inferSeats()
 	} else if err := v.matchSeats(); err != nil {
@@ -216,6 +216,8 @@ func (s *seat) String() string {
 		return "the member of " + s.host.Name
 	case s.host != nil:
 		return "member " + s.ID.String() + " (" + s.host.Name + ")"
+	case s.Name != "":
+		return "member " + s.ID.String() + " (named " + s.Name + ")"
 	case len(s.peers) > 0:
 		return "member " + s.ID.String() + " (peer " + s.peers[0].host + ")"
 	}

@@ -16,6 +16,8 @@ type Hints struct {
 	ClusterID plan.ClusterID
 	// Leaving are the members whose removal may be under way.
 	Leaving []plan.MemberID
+	// Retired are the hosts that may have been stopped. Unless one has a member, it is not waited for.
+	Retired []string
 }
 
 func (h Hints) hosts() []plan.Host {
@@ -36,7 +38,8 @@ func (c *Client) Observe(ctx context.Context, hints Hints) plan.Etcd {
 	for known := range r.known {
 		r.start(probing, known)
 	}
-	for _, seed := range c.seedRoutes(hints) {
+	for seed, retired := range c.seedRoutes(hints) {
+		r.optional[seed] = r.optional[seed] || retired
 		r.start(probing, seed)
 	}
 	for len(r.pending) > 0 && !r.complete() {
@@ -140,7 +143,7 @@ func (r *round) complete() bool {
 			unrouted := len(m.ClientURLs) > 0 && len(r.routes[m.ID]) == 0 && way.node != ""
 			return (unrouted || r.leadsTo(way, m.ID)) && r.judge(m, list.cluster).Health != plan.Healthy
 		})
-		spare := r.optional[way] && list.cluster == r.lastCluster ||
+		spare := r.optional[way] && (list.cluster == r.lastCluster || list.cluster == r.hints.ClusterID) ||
 			!slices.Contains(r.seeds, way) && slices.ContainsFunc(list.members, func(m plan.Member) bool { return r.leadsTo(way, m.ID) })
 		if needed || !spare {
 			return false

@@ -50,25 +50,26 @@ func parseEndpoint(endpoint string, haveTLS bool) (route, error) {
 	return route{address: net.JoinHostPort(strings.ToLower(u.Hostname()), port), secure: u.Scheme == "https"}, nil
 }
 
-// seedRoutes are where an observation starts.
-func (c *Client) seedRoutes(hints Hints) []route {
-	if len(c.seeds) > 0 {
-		return c.seeds
+// seedRoutes are where an observation starts, and whether each leads to a retired host.
+func (c *Client) seedRoutes(hints Hints) map[route]bool {
+	routes := map[route]bool{}
+	for _, seed := range c.seeds {
+		routes[seed] = false
 	}
-	var routes []route
+	if len(routes) > 0 {
+		return routes
+	}
 	for _, h := range hints.hosts() {
-		switch {
+		at := h.MemberAddress
+		if i := slices.IndexFunc(h.Addresses, isIP); i >= 0 && at == "" {
+			at = h.Addresses[i]
+		}
+		switch retired := slices.Contains(hints.Retired, h.Name); {
 		case !h.Etcd || h.Life == plan.Stopped:
-		case c.config.Tunnel != nil:
-			if h.Node != nil {
-				routes = append(routes, c.tunnelTo(h))
-			}
-		case h.MemberAddress != "":
-			routes = append(routes, route{address: net.JoinHostPort(h.MemberAddress, clientPort), secure: true})
-		default:
-			if i := slices.IndexFunc(h.Addresses, isIP); i >= 0 {
-				routes = append(routes, route{address: net.JoinHostPort(h.Addresses[i], clientPort), secure: true})
-			}
+		case c.config.Tunnel != nil && h.Node != nil:
+			routes[c.tunnelTo(h)] = retired
+		case c.config.Tunnel == nil && at != "":
+			routes[route{address: net.JoinHostPort(at, clientPort), secure: true}] = retired
 		}
 	}
 	return routes
