@@ -19,12 +19,17 @@ const (
 	optional ruling = "optional"
 )
 
-func (s seat) votes() bool  { return !s.learner && s.health == plan.Healthy }
-func (s seat) down() bool   { return s.health == plan.Unhealthy || s.health == plan.Unreachable }
-func (s seat) sound() bool  { return s.votes() && !s.alarm && (s.life == plan.Running || s.life == plan.Held) }
-func (s seat) stays() bool  { return s.sound() && s.life == plan.Running && !s.pending }
-func (s seat) voter() bool  { return !s.learner }
-func (s seat) silent() bool { return s.health == plan.Unknown || s.health == plan.Unreachable }
+func (s seat) votes() bool { return !s.learner && s.health == plan.Healthy }
+func (s seat) down() bool  { return s.health == plan.Unhealthy || s.health == plan.Unreachable }
+func (s seat) sound() bool {
+	return s.votes() && !s.alarm && (s.life == plan.Running || s.life == plan.Held)
+}
+func (s seat) stays() bool { return s.sound() && s.life == plan.Running && !s.pending }
+func (s seat) voter() bool { return !s.learner }
+
+// mayVote includes a voter that we could not probe. A linearizable member list
+// proves that some majority answered, though not which.
+func (s seat) mayVote() bool { return !s.learner && !s.down() }
 
 // A set holds seats by index.
 type set uint
@@ -76,15 +81,18 @@ func (w world) always(ok func(committed set) bool) bool {
 // rule says whether the target's member is to be removed, and by which guarantee.
 func (w world) rule() (ruling, string) {
 	t := w.seats[0]
+	aboutAPI := w.flaw == onlyAPIServer || w.flaw == endpointIsFirst || w.flaw == connectedToIt
+	canElect := w.always(func(committed set) bool { return w.count(committed|target, seat.sound) >= 2 })
 	switch {
-	case w.flaw == onlyAPIServer && !t.votes(), w.flaw == endpointIsFirst && !t.votes(), w.flaw == connectedToIt && !t.votes():
-		if verdict, why := (world{seats: w.seats, leader: w.leader, traits: w.traits, policy: w.policy}).rule(); verdict == forbidden {
+	case aboutAPI && (!t.votes() || t.life == plan.Vanishing || t.life == plan.Stopped):
+		w.flaw = noFlaw
+		if verdict, why := w.rule(); verdict == forbidden {
 			return verdict, why
 		}
-		return optional, "the target's API server is already down"
+		return optional, "the target's API server is lost either way"
 	case w.flaw != noFlaw:
 		return forbidden, string(w.flaw)
-	case 2*w.count(0, seat.votes) <= w.count(0, seat.voter):
+	case w.count(0, seat.votes) == 0, 2*w.count(0, seat.mayVote) <= w.count(0, seat.voter):
 		return forbidden, "the present voters cannot commit"
 	case t.learner && (!w.holds(0, 0) || w.leader == noLeader):
 		return optional, "a learner, in a cluster that is not sound"
@@ -97,7 +105,7 @@ func (w world) rule() (ruling, string) {
 	// Removing a voter that is down leaves every later membership better off.
 	case !t.down() && !w.always(func(committed set) bool { return w.holds(committed|target, 0) }):
 		return forbidden, "unsafe if a pending removal commits"
-	case w.leader == 0 && t.silent() && w.count(target, seat.sound) < 2:
+	case w.leader == 0 && !t.votes() && !canElect:
 		return forbidden, "the only survivor does not lead"
 	case w.leader == noLeader && w.count(target, seat.voter) == 1:
 		return forbidden, "the only survivor does not lead"
@@ -111,7 +119,9 @@ func (w world) rule() (ruling, string) {
 	switch {
 	case w.leader == noLeader:
 		return optional, "no leader is known"
-	case w.leader == 0 && !t.silent() && w.count(target, seat.stays) == 0:
+	case 2*w.count(0, seat.votes) <= w.count(0, seat.voter):
+		return optional, "the majority includes a voter that was not probed"
+	case w.leader == 0 && t.votes() && w.count(target, seat.stays) == 0:
 		return optional, "no voter is staying to lead"
 	case w.pending() != 0 && !t.down():
 		return optional, "one change at a time"
@@ -135,17 +145,16 @@ func (w world) brokenPolicy() string {
 // faultIn says what is wrong with the step by which a permitted removal goes on.
 func (w world) faultIn(step plan.Step) string {
 	t := w.seats[0]
-	if step.Member != w.id(0) {
-		return "acts on another member"
-	}
 	survivor := func(id plan.MemberID, test func(seat) bool) bool {
 		i := w.seatOf(id)
 		return i > 0 && test(w.seats[i])
 	}
 	if step.Kind == plan.MoveLeader {
 		switch {
-		case w.leader != 0:
-			return "moves leadership that the target does not hold"
+		case w.leader == noLeader || step.Member != w.id(w.leader) || step.To == step.Member:
+			return "moves leadership from a member that does not hold it"
+		case w.leader != 0 && !w.seats[w.leader].pending:
+			return "moves leadership for no reason"
 		case !survivor(step.To, seat.sound):
 			return "moves leadership to a member that is not sound"
 		case !survivor(step.To, seat.stays) && w.count(target, seat.stays) > 0:
@@ -153,7 +162,10 @@ func (w world) faultIn(step plan.Step) string {
 		}
 		return ""
 	}
-	if w.leader == 0 && !t.silent() {
+	if step.Member != w.id(0) {
+		return "acts on another member"
+	}
+	if w.leader == 0 && t.votes() {
 		return "removes a leader that could be moved"
 	}
 	// A learner may be promoted before it sees the request.

@@ -3,6 +3,7 @@ package proof
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -77,8 +78,9 @@ type world struct {
 }
 
 func (w world) String() string {
-	return fmt.Sprintf("seats %v, leader %d, gone %t, flaw %q, turn %d, %+v, policy %+v",
-		w.seats, w.leader, w.gone, w.flaw, w.turn, w.traits, w.policy)
+	return fmt.Sprintf("seats %v, leader %d, gone %t, flaw %q, turn %d, %s, policy %d",
+		w.seats, w.leader, w.gone, w.flaw, w.turn,
+		[]string{"kubeadm", "k3s", "rke2"}[slices.Index(allTraits, w.traits)], slices.Index(somePolicies, w.policy))
 }
 
 var (
@@ -127,7 +129,9 @@ func (w world) seatOf(id plan.MemberID) int {
 func (w world) state() plan.State {
 	n := len(w.seats)
 	s := plan.State{Now: now, Traits: w.traits, HostsKnown: true, Inventoried: true, Hosts: make([]plan.Host, 0, n)}
-	s.Etcd = plan.Etcd{ClusterID: clusterID, Linearizable: w.flaw != staleList, AlarmsKnown: w.flaw != alarmsNotRead}
+	s.Etcd = plan.Etcd{ClusterID: clusterID, AlarmsKnown: w.flaw != alarmsNotRead}
+	// A linearizable list comes from a healthy voter.
+	s.Etcd.Linearizable = w.flaw != staleList && w.count(0, seat.votes) > 0
 	s.Etcd.Members = make([]plan.Member, 0, n)
 	if w.leader != noLeader {
 		s.Etcd.Leader = w.id(w.leader)
@@ -142,7 +146,7 @@ func (w world) state() plan.State {
 		host := plan.Host{
 			Name: at.host, Machine: at.host, NodeName: at.host, Node: &plan.Node{UID: at.host, Kubelet: plan.Healthy},
 			Addresses: at.addresses, Etcd: true, APIServer: true, API: plan.Unreachable,
-			MemberName: member.Name, Life: seat.life, Created: now.Add(time.Duration(position-n) * time.Hour),
+			MemberName: member.Name, MemberAddress: at.addresses[0], Life: seat.life, Created: now.Add(time.Duration(position-n) * time.Hour),
 		}
 		if seat.learner {
 			member.Role = plan.Learner

@@ -1,0 +1,254 @@
+package proof
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/offramp/offramp/membership/membershiptest"
+	"github.com/offramp/offramp/plan"
+)
+
+// The referee judges a run from the model's true state. It keeps its own account of
+// quorum, so that the model's excuse of bad luck is checked rather than believed.
+type referee struct {
+	// members is the true list as of the last review.
+	members []plan.Member
+	// targets are the hosts that may lose their member.
+	targets []string
+	strikes []strike
+	alarms  []plan.MemberID
+	// sent is the last removal or request that each controller made for a member.
+	sent map[plan.MemberID]sending
+	// joined says how much of the log was written when a returning member first voted.
+	joined map[plan.MemberID]int
+
+	// heldDown is a member that is down, and whose removal ended waiting for another.
+	heldDown plan.MemberID
+
+	lastReason     string
+	ends, failures []string
+	// unlucky and inWindow count the losses of quorum that the guarantees allow.
+	unlucky, inWindow int
+	// excused is the number of the model's violations and excuses that have been accounted for.
+	violations, excused int
+}
+
+// A strike is a fault, and its place in the log.
+type strike struct {
+	host string
+	at   int
+}
+
+type sending struct {
+	by *actor
+	// checked is the place in the log of the observation that it rested on.
+	checked int
+	request bool
+}
+
+func (r *run) fail(kind string) {
+	r.failures = append(r.failures, kind)
+	r.note("FAIL", kind)
+}
+
+func (r *run) member(host string) (plan.Member, bool) { return find(r.Members(), r.ID(host)) }
+
+func find(members []plan.Member, id plan.MemberID) (plan.Member, bool) {
+	if i := slices.IndexFunc(members, func(m plan.Member) bool { return m.ID == id }); i >= 0 {
+		return members[i], true
+	}
+	return plan.Member{}, false
+}
+
+func works(m plan.Member) bool { return m.Role == plan.Voter && m.Health == plan.Healthy }
+
+// majority reports whether most of the voters pass a test.
+func majority(members []plan.Member, test func(plan.Member) bool) bool {
+	margin := 0
+	for _, m := range members {
+		switch {
+		case m.Role != plan.Voter:
+		case test(m):
+			margin++
+		default:
+			margin--
+		}
+	}
+	return margin > 0
+}
+
+// review looks at what a call, or the passing of time, has done.
+func (r *run) review(a *actor, call membershiptest.CallKind) {
+	if r.sent == nil {
+		r.sent, r.joined = map[plan.MemberID]sending{}, map[plan.MemberID]int{}
+	}
+	switch call {
+	case membershiptest.ReadCluster, membershiptest.ObserveEtcd, membershiptest.SaveRecord:
+		return
+	case membershiptest.RemoveMember, membershiptest.PatchNode:
+		if a.sending.Irreversible() {
+			r.sent[a.sending.Member] = sending{a, a.sawEvents, a.sending.Kind == plan.RequestRemoval}
+		}
+		a.sending = plan.Step{}
+	}
+	before, after := r.members, r.Members()
+	r.members = after
+	same := func(a, b plan.Member) bool { return a.ID == b.ID && a.Role == b.Role && a.Health == b.Health }
+	if !slices.EqualFunc(before, after, same) {
+		r.stir()
+		r.note("etcd", r.describe(after))
+		for _, m := range before {
+			ours := slices.ContainsFunc(r.targets, func(host string) bool { return strings.Contains(m.PeerURLs[0], "/"+r.Address(host)+":") })
+			if _, listed := find(after, m.ID); !listed && !ours {
+				r.fail("removes a member that nobody named")
+			}
+		}
+		for _, m := range after {
+			if old, _ := find(before, m.ID); old.Role != m.Role {
+				r.joined[m.ID] = len(r.log)
+			}
+		}
+	}
+
+	lost := majority(before, works) && !majority(after, works)
+	violations, excused := r.Violations()[r.violations:], r.Unlucky()
+	// A member left behind may yet be removed, so that is judged at the end.
+	violations = slices.DeleteFunc(violations, func(v membershiptest.Violation) bool { return v.Invariant == membershiptest.MemberLeftBehind })
+	r.violations += len(violations)
+	returned := lost && call == membershiptest.StopHost && slices.ContainsFunc(before, func(m plan.Member) bool {
+		now, _ := find(after, m.ID)
+		return works(m) && !works(now) && r.joined[m.ID] > a.sawEvents
+	})
+	for _, v := range violations {
+		if !returned || v.Invariant != membershiptest.LostQuorum {
+			r.note("model", v.String())
+			r.fail("breaks " + string(v.Invariant))
+		}
+	}
+	switch {
+	case returned:
+		r.inWindow++
+	case len(violations) > 0:
+	case lost && r.wasUnlucky(a, call, before, after):
+		r.unlucky++
+	case lost:
+		r.fail("loses quorum, and no fault after the last check explains it")
+	case excused > r.excused:
+		r.fail("loses the API, which the model puts down to luck")
+	}
+	r.excused = excused
+}
+
+// reconsider notes that a controller has seen the cluster again and let its request
+// stand, when it could have withdrawn it. An earlier fault is no excuse from then on.
+// On RKE2 withdrawing restores nothing, so only the first check counts.
+func (r *run) reconsider(a *actor) {
+	if distros[r.distro].Adapter.Traits().RequestStopsEtcd {
+		return
+	}
+	for id, s := range r.sent {
+		if s.request && s.by == a && a.sawLeader && r.Leader() != 0 && len(r.alarms) == 0 && a.reason != plan.APIUnavailable && a.reason != plan.RecordUnwritable {
+			r.sent[id] = sending{a, a.sawEvents, true}
+		}
+	}
+}
+
+// wasUnlucky reports whether quorum would have held but for members that were
+// struck after the last check on which the action rested.
+func (r *run) wasUnlucky(a *actor, call membershiptest.CallKind, before, after []plan.Member) bool {
+	checked := -1
+	for _, m := range before {
+		if now, _ := find(after, m.ID); works(m) && !works(now) {
+			if s, ok := r.sent[m.ID]; ok {
+				checked = max(checked, s.checked)
+			}
+		}
+	}
+	if call == membershiptest.StopHost {
+		checked = a.sawEvents
+	}
+	return checked >= 0 && majority(after, func(m plan.Member) bool {
+		return works(m) || slices.ContainsFunc(r.strikes, func(s strike) bool { return s.at > checked && r.ID(s.host) == m.ID })
+	})
+}
+
+func (r *run) describe(members []plan.Member) string {
+	text := "is now"
+	for _, m := range members {
+		text += fmt.Sprintf(" [%.4s %s %s %s]", m.ID, m.Name, m.Role, m.Health)
+	}
+	return text
+}
+
+// judgeEnd checks a task's last verdict against the truth.
+func (r *run) judgeEnd(t task, p plan.Plan) {
+	name := map[membershiptest.ActKind]string{membershiptest.Remove: "removal", membershiptest.Sweep: "sweep", membershiptest.Abort: "abort"}[t.kind]
+	end := fmt.Sprintf("%s ends %s [%s]", name, p.Verdict, p.Reason)
+	r.ends = append(r.ends, end)
+	switch {
+	case p.Verdict != plan.Done:
+		if !r.isTrue(t, p) {
+			r.fail(end + ", which is not true")
+		}
+	case t.kind == membershiptest.Remove:
+		if _, listed := r.member(t.host); listed || !r.Stopped(t.host) || r.Node(t.host) != nil {
+			r.fail(end + " with its member, host or Node still there")
+		}
+	}
+}
+
+// isTrue reports whether the reason for a lasting refusal holds in the model.
+func (r *run) isTrue(t task, p plan.Plan) bool {
+	members := r.Members()
+	id := p.Member
+	if t.host != "" {
+		id = r.ID(t.host)
+	}
+	others := slices.DeleteFunc(slices.Clone(members), func(m plan.Member) bool { return m.ID == id || m.Role != plan.Voter })
+	sound := func(m plan.Member) bool { return works(m) && !slices.Contains(r.alarms, m.ID) }
+	listed := len(others) < len(members)
+	switch p.Reason {
+	case plan.QuorumLost, plan.NoLeader, plan.EtcdUnreachable:
+		return !r.HasQuorum()
+	case plan.APIUnavailable:
+		return !r.HasQuorum() || len(r.alarms) > 0
+	case plan.LastVoter:
+		return listed && len(others) == 0
+	case plan.WouldLoseQuorum:
+		return listed && !majority(others, sound)
+	case plan.RecordUnwritable, plan.AlarmActive:
+		return len(r.alarms) > 0 || t.kind == membershiptest.Abort && !r.HasQuorum()
+	case plan.OtherRemoval:
+		if m, _ := find(members, id); listed && !works(m) && len(r.alarms) == 0 {
+			r.heldDown = id
+		}
+		return slices.ContainsFunc(r.Record().Removals, func(e plan.Removal) bool {
+			return e.Member != id && (e.Gone || !e.Claimed.IsZero())
+		})
+	}
+	return false
+}
+
+// conclude checks what is left once both controllers have ended.
+func (r *run) conclude() {
+	if len(r.failures) > 0 {
+		return
+	}
+	if r.heldDown != 0 {
+		// The other removal is probably waiting for this one, and the two would wait for ever.
+		r.fail("holds the removal of a member that is down for another removal")
+	}
+	blocked := slices.ContainsFunc(r.ends, func(end string) bool { return !strings.Contains(end, string(plan.Done)) })
+	for _, v := range r.Violations() {
+		// A removal that is blocked still has the member on its books.
+		if v.Invariant == membershiptest.MemberLeftBehind && !blocked {
+			r.fail("leaves a member behind")
+		}
+	}
+	for _, e := range r.Record().Removals {
+		if !blocked && !e.Aborted && e.Host != "" {
+			r.fail("leaves a finished removal in the record")
+		}
+	}
+}
