@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -27,6 +28,13 @@ func wait(reason Reason, object Object, remedy, message string) *obstacle {
 
 func blocked(reason Reason, object Object, remedy, message string) *obstacle {
 	return &obstacle{Blocked, Finding{Reason: reason, Object: object, Message: message, Remedy: remedy}}
+}
+
+// voidsSteps reports whether a plan held by o must not show its steps. People carry
+// steps out by hand, so none is shown that is unsafe or that the evidence does not support.
+func (o *obstacle) voidsSteps() bool {
+	return o.verdict == Blocked ||
+		slices.Contains([]Reason{EtcdUnreachable, APIUnavailable, EvidenceMissing, EvidenceConflicts, HealthUnknown, NoLeader, JoinInProgress}, o.Reason)
 }
 
 // first runs checks until one finds an obstacle.

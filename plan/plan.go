@@ -16,7 +16,8 @@ type Plan struct {
 	// HostMayStop says that the host may be stopped now. Nothing else does.
 	HostMayStop bool `json:"hostMayStop"`
 	// Steps remain, in order. Only the first may be carried out, and only if
-	// [Plan.Next] returns it. Then observe and plan again.
+	// [Plan.Next] returns it. Then observe and plan again. There are none when the
+	// removal is unsafe, or the evidence does not support it.
 	Steps []Step `json:"steps"`
 
 	// Host and Member are the target, as far as it has either.

@@ -81,6 +81,12 @@ func (r *removal) outline() Plan {
 	if r.mayReturn() && !r.hostStopped() {
 		p.ReturnCostsQuorum = p.After.Holds() && !quorumOf(p.After.Voters+1+len(r.returners()), p.After.Healthy).Holds()
 	}
+	if r.seat != nil && len(r.seat.disputed) > 0 {
+		p.Findings = append(p.Findings, Finding{
+			Reason: AmbiguousMember, Object: memberObject(r.seat.ID), Message: r.describeDispute(r.seat),
+			Remedy: "no host is drained or stopped for it, so see to that yourself",
+		})
+	}
 	if r.host != nil && r.host.JoinTarget && !r.hostStopped() {
 		p.Findings = append(p.Findings, Finding{
 			Reason: JoinTargetLeaving, Object: r.object(),
@@ -113,6 +119,9 @@ func (r *removal) checkTargetEvidence() *obstacle {
 
 // refuse holds the plan, and withdraws our request if that could still be acted on.
 func (r *removal) refuse(p Plan, o *obstacle) Plan {
+	if o.voidsSteps() {
+		p.Steps = nil
+	}
 	if r.seat != nil && r.host != nil && r.host.requested() && !r.entry.Requested.IsZero() && r.Etcd.Linearizable {
 		p.Steps = slices.Insert(p.Steps, 0, Step{Kind: WithdrawRequest, Host: r.host.Name, Member: r.seat.ID})
 	}
@@ -125,8 +134,8 @@ func (r *removal) refuse(p Plan, o *obstacle) Plan {
 func (r *removal) finish(p Plan) Plan {
 	p.Verdict, p.Reason, p.HostMayStop, p.Record = Done, Removed, true, r.record.without(r.index)
 	p.Message = r.name() + " has been removed"
-	if r.host == nil && !r.entry.committed() {
-		// The ID may be mistyped, so this says nothing about any host.
+	if r.host == nil && !r.entry.committed() || r.superseded() {
+		// The ID may be mistyped, or its host replaced, so this says nothing about any host.
 		p.HostMayStop, p.Message = false, r.name()+" is not in the member list"
 	}
 	if r.host != nil && r.host.deleting() && len(r.host.Node.OtherFinalizers) > 0 {

@@ -66,7 +66,9 @@ func ScaleDown(state State, n int, policy Policy) (Plan, error) {
 	}
 	if held != nil {
 		p = v.hold(p, held)
-		p.Record = v.record
+		if p.Record = v.record; held.voidsSteps() {
+			p.Steps = nil
+		}
 	}
 	return p, nil
 }

@@ -17,6 +17,9 @@ func Sweep(state State, policy Policy) (Plan, error) {
 		return Plan{}, err
 	}
 	p, err := v.sweep()
+	if p.Verdict == Done {
+		v.record = p.Record // What the sweep has just forgotten is no finding.
+	}
 	p.Findings = append(p.Findings, v.findings()...)
 	return p, err
 }
@@ -168,7 +171,7 @@ func (v *view) sweepMember(p Plan, suspect Suspect) (Plan, error) {
 	}
 	s, why := r.seat, describeLeftover(r.seat)
 	if h := v.mayBeJoining(suspect); h != nil {
-		return v.hold(r.outline(), wait(JoinInProgress, hostObject(h.Name), "wait for that host to join, or delete it",
+		return v.hold(p, wait(JoinInProgress, hostObject(h.Name), "wait for that host to join, or delete it",
 			fmt.Sprintf("%s has no member and no known address, so %s may be its own", h.Name, s))), nil
 	}
 	if left := v.policy.Grace - v.Now.Sub(suspect.Since); left > 0 {

@@ -140,14 +140,18 @@ func (r *removal) returned() bool {
 	return r.seat != nil && (r.entry.Gone || r.entry.claimed() && r.entry.Member != r.seat.ID)
 }
 
+// superseded reports whether the target's name now belongs to a newer host, which
+// nothing said about the old one must be taken to mean.
+func (r *removal) superseded() bool { return r.host == nil && r.hostNamed(r.entry.Host) != nil }
+
 func (r *removal) hostStopped() bool {
-	return r.req.HostStopped || r.host != nil && r.host.Life == Stopped
+	return r.req.HostStopped || r.superseded() || r.host != nil && r.host.Life == Stopped
 }
 
 func (r *removal) object() Object { return r.entry.object() }
 
 func (r *removal) name() string {
-	if r.entry.Host != "" {
+	if r.entry.Host != "" && !r.superseded() {
 		return r.entry.Host
 	}
 	return "member " + r.entry.Member.String()

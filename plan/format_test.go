@@ -1,0 +1,127 @@
+package plan_test
+
+import (
+	"encoding/json"
+	"errors"
+	"go/build"
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/offramp/offramp/plan"
+)
+
+// The files in testdata/v1 were written by format version 1, and must never be edited.
+// Each has every field set, so a field that is renamed or dropped shows here.
+func TestVersion1StillOpensWhole(t *testing.T) {
+	t.Run("record", opensWhole[plan.Record]("testdata/v1/record.json"))
+	t.Run("state", opensWhole[plan.State]("testdata/v1/state.json"))
+	t.Run("plan", opensWhole[plan.Plan]("testdata/v1/plan.json"))
+}
+
+func opensWhole[T plan.Record | plan.State | plan.Plan](path string) func(*testing.T) {
+	return func(t *testing.T) {
+		stored, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var value T
+		if err := json.Unmarshal(stored, &value); err != nil {
+			t.Fatal(err)
+		}
+		again, err := json.MarshalIndent(value, "", "  ")
+		if diff := cmp.Diff(strings.TrimSpace(string(stored)), string(again)); err != nil || diff != "" {
+			t.Errorf("error %v, difference:\n%s", err, diff)
+		}
+		for _, other := range []string{`{}`, `{"version":2}`} {
+			if err := json.Unmarshal([]byte(other), &value); err == nil || !strings.Contains(err.Error(), "format version") {
+				t.Errorf("%s gave %v", other, err)
+			}
+		}
+	}
+}
+
+func TestMemberIDsAreHex(t *testing.T) {
+	for text, want := range map[string]plan.MemberID{"ED9F7AD3C323A027": 17122539358216495143, "0x1f": 31, "5d1c0a7e9b3f2c4": 0x5d1c0a7e9b3f2c4} {
+		if got, err := plan.ParseMemberID(text); got != want || err != nil {
+			t.Errorf("%s gave %d, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{"", "0", "-1", "cp-1", "17122539358216495143", "1.7e19"} {
+		if _, err := plan.ParseMemberID(text); err == nil {
+			t.Errorf("%q was accepted", text)
+		}
+	}
+}
+
+func TestParseAlarms(t *testing.T) {
+	got := plan.ParseAlarms("etcdserver: no leader\nmemberID:17122539358216495143 alarm:NOSPACE \nmemberID:7  alarm:CORRUPT\nalarm:CORRUPT ")
+	want := []plan.Alarm{{Member: 17122539358216495143, Kind: plan.NoSpace}, {Member: 7, Kind: plan.Corrupt}, {Kind: plan.Corrupt}}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestInvalidStateIsAnError(t *testing.T) {
+	for want, spoil := range map[string]func(*plan.State){
+		"listed twice":   func(s *plan.State) { s.Etcd.Members[1].ID = 1 },
+		"has no ID":      func(s *plan.State) { s.Etcd.Members[1].ID = 0 },
+		"unknown role":   func(s *plan.State) { s.Etcd.Members[1].Role = "witness" },
+		"with no host":   func(s *plan.State) { s.Etcd.Members[1].PeerURLs = []string{"::"} },
+		"the limit is":   func(s *plan.State) { s.Etcd.Members = make([]plan.Member, plan.MaxMembers+1) },
+		"two hosts":      func(s *plan.State) { s.Hosts[1].Name = "CP-1" },
+		"has no name":    func(s *plan.State) { s.Hosts[1].Name = "" },
+		"life stage":     func(s *plan.State) { s.Hosts[1].Life = "undead" },
+		"kind of eviden": func(s *plan.State) { s.Evidence = "hearsay" },
+		"names nothing":  func(s *plan.State) { s.Record.Removals = []plan.Removal{{}} },
+	} {
+		state := cluster(3, 0)
+		spoil(&state)
+		if _, err := plan.Remove(state, plan.Request{Host: "cp-3"}, plan.Policy{}); !errors.Is(err, plan.ErrInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("want an error about %q, got %v", want, err)
+		}
+	}
+}
+
+func TestZeroStatePermitsNothing(t *testing.T) {
+	p, err := plan.Remove(plan.State{}, plan.Request{Member: 1}, plan.Policy{})
+	if err != nil || p.Verdict != plan.Wait || p.HostMayStop || len(p.Steps) > 0 {
+		t.Errorf("got %v, %v", p, err)
+	}
+}
+
+func TestImportsOnlyPureStandardLibrary(t *testing.T) {
+	const own = "github.com/offramp/offramp/internal/address"
+	for _, dir := range []string{".", "../internal/address"} {
+		pkg, err := build.ImportDir(dir, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, path := range pkg.Imports {
+			if path != own && strings.Contains(path, ".") || path == "os" || path == "net" || path == "io" {
+				t.Errorf("%s imports %s", dir, path)
+			}
+		}
+	}
+}
+
+func TestEveryReasonIsDocumented(t *testing.T) {
+	names := func(path, pattern string) map[string]bool {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		found := map[string]bool{}
+		for _, m := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(text), -1) {
+			found[m[1]] = true
+		}
+		return found
+	}
+	if diff := cmp.Diff(names("reason.go", `Reason = "(\w+)"`), names("../docs/reasons.md", "(?m)^\\| `(\\w+)` \\|")); diff != "" {
+		t.Errorf("reason.go (-) and docs/reasons.md (+) differ:\n%s", diff)
+	}
+}

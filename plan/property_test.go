@@ -1,0 +1,161 @@
+package plan_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+
+	"github.com/offramp/offramp/plan"
+)
+
+func TestMain(m *testing.M) {
+	// Seeded, so that a failure repeats. The command line can still override both.
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "3000"), flag.Set("rapid.nofailfile", "true")); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+func pick[T any](t *rapid.T, values ...T) T { return rapid.SampledFrom(values).Draw(t, "") }
+
+// anyState draws from few names, addresses and IDs, so that they often collide.
+func anyState(t *rapid.T) plan.State {
+	name := func() string { return pick(t, "a", "b", "c", "d", "A-0000000f", "") }
+	at := func() string { return pick(t, "10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4") }
+	id := func() plan.MemberID { return plan.MemberID(rapid.IntRange(0, 5).Draw(t, "")) }
+	rarely := func() bool { return rapid.IntRange(0, 7).Draw(t, "") == 7 }
+	health := func() plan.Health {
+		return pick(t, plan.Healthy, plan.Healthy, plan.Healthy, plan.Unknown, plan.Unhealthy, plan.Unreachable)
+	}
+	when := func() time.Time { return pick(t, time.Time{}, start, start.Add(-time.Hour)) }
+
+	s := plan.State{
+		Now: start, Traits: traits[pick(t, "kubeadm", "k3s", "rke2")], Evidence: pick(t, plan.Live, plan.Live, plan.Saved, plan.NodesOnly),
+		ExternalDatastore: rarely(), HostsKnown: !rarely(), Inventoried: rarely(),
+		Etcd: plan.Etcd{ClusterID: 1, Leader: id(), Linearizable: !rarely(), AlarmsKnown: !rarely()},
+	}
+	for i := range rapid.IntRange(0, 5).Draw(t, "") {
+		s.Etcd.Members = append(s.Etcd.Members, plan.Member{
+			ID: plan.MemberID(i + 1), Name: name(), PeerURLs: []string{"https://" + at() + ":2380"},
+			Role: pick(t, plan.Voter, plan.Voter, plan.Voter, plan.Learner), Health: health(),
+		})
+	}
+	if rarely() {
+		s.Etcd.Alarms = []plan.Alarm{{Member: id(), Kind: plan.Corrupt}}
+	}
+	for _, n := range []string{"a", "b", "c", "d"}[:rapid.IntRange(0, 4).Draw(t, "")] {
+		h := plan.Host{
+			Name: n, Addresses: []string{at()}, Etcd: !rarely(), APIServer: !rarely(), API: health(), MemberName: pick(t, "", "", n),
+			MemberAddress: pick(t, "", at()), Life: pick(t, plan.Running, plan.Running, plan.Held, plan.Vanishing, plan.Stopped), Restarting: rarely(),
+		}
+		if !rarely() {
+			h.NodeName, h.Node = n, &plan.Node{UID: n, Kubelet: health(), Requested: rarely(), Acknowledged: pick(t, "", "", n), Finalizers: []string{"f"}}
+			if rarely() {
+				h.Node.Deleted = start.Add(-time.Hour)
+			}
+		}
+		s.Hosts = append(s.Hosts, h)
+	}
+	for range rapid.IntRange(0, 2).Draw(t, "") {
+		s.Record.Removals = append(s.Record.Removals, plan.Removal{
+			ClusterID: 1, Host: name(), Member: id(), NodeUID: name(), PeerURLs: []string{"https://" + at() + ":2380"},
+			Claimed: when(), Requested: when(), Gone: rarely(), MayReturn: rarely(), Aborted: rarely(),
+		})
+	}
+	s.Record.Suspects = []plan.Suspect{{Member: id(), Since: when()}}
+	return s
+}
+
+func anyRequest(t *rapid.T) plan.Request {
+	req := plan.Request{SkipDrain: pick(t, true, false), HostStopped: pick(t, true, false), OwnerRemoves: pick(t, false, false, true)}
+	if req.Host = pick(t, "a", "b", "c", "", ""); req.Host == "" {
+		req.Member = plan.MemberID(rapid.IntRange(1, 5).Draw(t, ""))
+	}
+	return req
+}
+
+func TestAnyStateGivesASoundPlanOrAnError(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		state, req := anyState(t), anyRequest(t)
+		if _, err := plan.Audit(state, plan.Policy{}); err != nil {
+			if !errors.Is(err, plan.ErrInvalid) {
+				t.Fatal(err)
+			}
+			return
+		}
+		for name, decide := range map[string]func() (plan.Plan, error){
+			"remove": func() (plan.Plan, error) { return plan.Remove(state, req, plan.Policy{}) },
+			"abort":  func() (plan.Plan, error) { return plan.Abort(state, req, plan.Policy{}) },
+			"sweep":  func() (plan.Plan, error) { return plan.Sweep(state, plan.Policy{}) },
+			"scale":  func() (plan.Plan, error) { return plan.ScaleDown(state, 1, plan.Policy{}) },
+			"join":   func() (plan.Plan, error) { return plan.Join(state, plan.Joiner{Name: "a"}, plan.Policy{}) },
+		} {
+			p, err := decide()
+			if unknown := new(*plan.UnknownHostError); errors.As(err, unknown) && name != "scale" {
+				continue
+			}
+			if err == nil {
+				err = unsound(state, p)
+			}
+			if err != nil {
+				t.Fatalf("%s: %v\n%s", name, err, describePlan(p, false))
+			}
+			if again, _ := decide(); !cmp.Equal(p, again) {
+				t.Fatalf("%s is not deterministic", name)
+			}
+		}
+	})
+}
+
+// unsound checks what must hold of every plan.
+func unsound(state plan.State, p plan.Plan) error {
+	held := p.Verdict == plan.Wait || p.Verdict == plan.Blocked
+	next := state
+	next.Record = p.Record
+	_, invalidRecord := plan.Matches(next)
+	step, ready := p.Next()
+	i := slices.IndexFunc(state.Etcd.Members, func(m plan.Member) bool { return m.ID == step.Via })
+	switch {
+	case p.Reason == "" || p.Message == "":
+		return errors.New("no reason or message")
+	case held && (p.Remedy == "" || p.RetryAfter <= 0):
+		return errors.New("held with no remedy or no time to retry")
+	case invalidRecord != nil:
+		return fmt.Errorf("its record is invalid: %w", invalidRecord)
+	case !ready || step.Kind != plan.RemoveMember:
+		return nil
+	case !state.Etcd.Linearizable || state.Evidence == plan.NodesOnly:
+		return errors.New("a removal by ID without a confirmed member list")
+	case i < 0 || step.Via == step.Member || state.Etcd.Members[i].Health != plan.Healthy || state.Etcd.Members[i].Role != plan.Voter:
+		return errors.New("a removal that is not sent to a healthy survivor")
+	}
+	return nil
+}
+
+func TestMatchingIgnoresOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		state := anyState(t)
+		state.Evidence = plan.Live
+		hostsOf := func() map[plan.MemberID]string {
+			matches, _ := plan.Matches(state)
+			hosts := map[plan.MemberID]string{}
+			for _, m := range matches {
+				hosts[m.Member] = m.Host
+			}
+			return hosts
+		}
+		before := hostsOf()
+		slices.Reverse(state.Hosts)
+		slices.Reverse(state.Etcd.Members)
+		if diff := cmp.Diff(before, hostsOf()); diff != "" {
+			t.Fatal(diff)
+		}
+	})
+}

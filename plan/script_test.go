@@ -1,0 +1,327 @@
+package plan_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/datadriven"
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/offramp/offramp/plan"
+)
+
+// TestScripts runs the files in testdata/scripts. After a deliberate change, update them with -rewrite.
+//
+// "cluster" starts afresh from the servers listed under it, and "change" alters or adds
+// some; [script.apply] has the words that describe one. The nth server has member ID n
+// and address 10.0.0.n. The other commands are the package's functions. With "store",
+// the plan's record is kept for the commands that follow.
+func TestScripts(t *testing.T) {
+	datadriven.Walk(t, "testdata/scripts", func(t *testing.T, path string) {
+		s := &script{}
+		datadriven.RunTest(t, path, s.run)
+	})
+}
+
+var traits = map[string]plan.Traits{
+	"kubeadm": {},
+	"k3s":     {RemovalByRequest: true, Rejoins: true, SuffixedNames: true},
+	"rke2":    {RemovalByRequest: true, Rejoins: true, SuffixedNames: true, RequestStopsEtcd: true},
+}
+
+var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+type script struct {
+	state   plan.State
+	servers []string
+}
+
+type args struct {
+	*datadriven.TestData
+	t *testing.T
+}
+
+func (a args) text(key string) (value string) {
+	for _, arg := range a.CmdArgs {
+		if arg.Key == key {
+			value = strings.Join(arg.Vals, ",")
+		}
+	}
+	return value
+}
+
+func (a args) number(key string) int {
+	n, _ := strconv.Atoi(a.text(key))
+	return n
+}
+
+func (s *script) run(t *testing.T, d *datadriven.TestData) string {
+	a := args{d, t}
+	switch d.Cmd {
+	case "cluster":
+		*s = script{state: plan.State{
+			Now: start, Traits: traits[d.CmdArgs[0].Key], Evidence: plan.Evidence(a.text("evidence")), HostsKnown: true,
+			Etcd: plan.Etcd{ClusterID: 0xc1, Linearizable: true, AlarmsKnown: true},
+		}}
+		fallthrough
+	case "change":
+		s.change(a)
+		return "ok"
+	case "match":
+		matches, err := plan.Matches(s.state)
+		return render(err, func() string { return describeMatches(matches) })
+	case "audit":
+		report, err := plan.Audit(s.state, plan.Policy{})
+		return render(err, func() string {
+			return fmt.Sprintf("%s [%s] %s\n", report.Verdict, report.Reason, report.Message) + describeFindings(report.Findings)
+		})
+	}
+
+	before := roundTrip(t, s.state)
+	p, err := s.plan(a, s.state)
+	if diff := cmp.Diff(before, s.state, cmpopts.EquateEmpty()); diff != "" {
+		d.Fatalf(t, "the state was changed, or did not survive JSON:\n%s", diff)
+	}
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	if replayed, _ := s.plan(a, before); !cmp.Equal(p, roundTrip(t, replayed), cmpopts.EquateEmpty()) {
+		d.Fatalf(t, "replaying from JSON gives another plan:\n%s", cmp.Diff(p, roundTrip(t, replayed), cmpopts.EquateEmpty()))
+	}
+	if d.HasArg("store") {
+		s.state.Record = p.Record
+	}
+	return describePlan(p, d.HasArg("brief"))
+}
+
+func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
+	policy := plan.Policy{
+		MinVoters: a.number("min-voters"), ReplaceFirst: a.number("replace-first"), AllHealthy: a.HasArg("all-healthy"),
+		AllowBlindTwoToOne: a.HasArg("allow-two-to-one"), AllowEndpointHost: a.HasArg("allow-endpoint"),
+	}
+	req := plan.Request{
+		Host: a.text("host"), Member: plan.MemberID(a.number("member")), NodeUID: a.text("uid"),
+		SkipDrain: a.HasArg("skip-drain"), ShiftTraffic: a.HasArg("shift-traffic"), KeepNode: a.HasArg("keep-node"),
+		OwnerRemoves: a.HasArg("owner-removes"), HostStopped: a.HasArg("host-stopped"), Teardown: a.HasArg("teardown"),
+	}
+	switch a.Cmd {
+	case "remove":
+		return plan.Remove(state, req, policy)
+	case "abort":
+		return plan.Abort(state, req, policy)
+	case "sweep":
+		return plan.Sweep(state, policy)
+	case "scale":
+		return plan.ScaleDown(state, a.number("to"), policy)
+	case "join":
+		return plan.Join(state, plan.Joiner{Name: a.text("name"), Addresses: strings.Fields(a.text("address"))}, policy)
+	}
+	a.Fatalf(a.t, "unknown command %s", a.Cmd)
+	return plan.Plan{}, nil
+}
+
+func (s *script) change(a args) {
+	st := &s.state
+	for _, arg := range a.CmdArgs {
+		switch value := strings.Join(arg.Vals, ","); arg.Key {
+		case "after":
+			d, err := time.ParseDuration(value)
+			if err != nil {
+				a.Fatalf(a.t, "%v", err)
+			}
+			st.Now = st.Now.Add(d)
+		case "no-quorum":
+			st.Etcd.Linearizable = false
+		case "no-leader":
+			st.Etcd.Leader = 0
+		case "alarms-unknown":
+			st.Etcd.AlarmsKnown = false
+		case "alarm":
+			st.Etcd.Alarms = append(st.Etcd.Alarms, plan.Alarm{Member: plan.MemberID(a.number("alarm")), Kind: plan.NoSpace})
+		case "disarmed":
+			st.Etcd.Alarms = nil
+		case "problem":
+			st.Etcd.Problem = value
+		case "hosts-unknown":
+			st.HostsKnown = false
+		case "inventoried":
+			st.Inventoried = true
+		case "external":
+			st.ExternalDatastore = true
+		case "rebuilt":
+			st.Etcd.ClusterID++
+		case "stranger":
+			st.Etcd.Strangers = []plan.Stranger{{Endpoint: value, ClusterID: 0xc2}}
+		case "endpoint":
+			st.Endpoints = []plan.Endpoint{{Kind: plan.ClusterEndpoint, Addresses: arg.Vals}}
+		case "connected-to":
+			st.Endpoints = []plan.Endpoint{{Kind: plan.OwnConnection, Addresses: arg.Vals}}
+		case "drained":
+			st.Record = st.Record.Finish(plan.Step{Kind: plan.Drain, Host: value})
+		case "kubeadm", "k3s", "rke2", "evidence":
+		default:
+			a.Fatalf(a.t, "unknown argument %s", arg.Key)
+		}
+	}
+	for line := range strings.Lines(a.Input) {
+		words := strings.Fields(line)
+		if !slices.Contains(s.servers, words[0]) {
+			s.add(words[0])
+		}
+		for _, word := range words[1:] {
+			key, value, _ := strings.Cut(word, "=")
+			if !s.apply(words[0], key, value) {
+				a.Fatalf(a.t, "unknown word %s", word)
+			}
+		}
+	}
+}
+
+func (s *script) add(name string) {
+	s.servers = append(s.servers, name)
+	m, h := server(len(s.servers), name, s.state.Traits)
+	s.state.Etcd.Members, s.state.Hosts = append(s.state.Etcd.Members, m), append(s.state.Hosts, h)
+}
+
+// server returns the nth healthy server.
+func server(n int, name string, traits plan.Traits) (plan.Member, plan.Host) {
+	at := fmt.Sprintf("10.0.%d.%d", n/256, n%256)
+	m := plan.Member{ID: plan.MemberID(n), Name: name, PeerURLs: []string{"https://" + at + ":2380"}, Role: plan.Voter, Health: plan.Healthy}
+	h := plan.Host{
+		Name: name, NodeName: name, Addresses: []string{at}, Etcd: true, APIServer: true, API: plan.Healthy,
+		Created: start.Add(time.Duration(n) * time.Millisecond), Node: &plan.Node{UID: "uid-" + name, Kubelet: plan.Healthy},
+	}
+	if traits.SuffixedNames {
+		m.Name = fmt.Sprintf("%s-%08x", name, n)
+		h.MemberName, h.MemberAddress, h.Node.Finalizers = m.Name, at, []string{"wrangler.cattle.io/node"}
+	}
+	return m, h
+}
+
+// apply changes one server by one word, and reports whether it knows the word.
+func (s *script) apply(name, key, value string) bool {
+	st, id := &s.state, plan.MemberID(slices.Index(s.servers, name)+1)
+	isMember, isHost := func(m plan.Member) bool { return m.ID == id }, func(h plan.Host) bool { return h.Name == name }
+	m, h := &plan.Member{}, &plan.Host{}
+	if i := slices.IndexFunc(st.Etcd.Members, isMember); i >= 0 {
+		m = &st.Etcd.Members[i]
+	}
+	if i := slices.IndexFunc(st.Hosts, isHost); i >= 0 {
+		h = &st.Hosts[i]
+	}
+	dropMember := func() { st.Etcd.Members = slices.DeleteFunc(st.Etcd.Members, isMember) }
+	do, known := map[string]func(){
+		"leader":      func() { st.Etcd.Leader = id },
+		"learner":     func() { m.Role = plan.Learner },
+		"role":        func() { m.Role = plan.Role(value) },
+		"unstarted":   func() { m.Name, m.Health = "", plan.Unreachable },
+		"health":      func() { m.Health = plan.Health(strings.TrimSuffix(value, "unknown")) },
+		"dead":        func() { m.Health = plan.Unreachable },
+		"named":       func() { m.Name = value },
+		"peer":        func() { m.PeerURLs = []string{"https://" + value + ":2380"} },
+		"no-member":   dropMember,
+		"no-host":     func() { st.Hosts = slices.DeleteFunc(st.Hosts, isHost) },
+		"no-node":     func() { h.Node, h.NodeName, h.API, h.MemberName, h.MemberAddress = nil, "", plan.Unknown, "", "" },
+		"etcd-only":   func() { h.APIServer = false },
+		"api-only":    func() { h.Etcd, h.MemberName, h.MemberAddress = false, "", ""; dropMember() },
+		"worker":      func() { h.Etcd, h.APIServer, h.MemberName, h.MemberAddress = false, false, "", ""; dropMember() },
+		"address":     func() { h.Addresses = strings.FieldsFunc(value, func(r rune) bool { return r == ',' }) },
+		"says":        func() { h.MemberName = value },
+		"says-at":     func() { h.MemberAddress = value },
+		"api":         func() { h.API = plan.Health(value) },
+		"life":        func() { h.Life = plan.Life(value) },
+		"created-now": func() { h.Created = st.Now },
+		"marked":      func() { h.Marked = true },
+		"zone":        func() { h.FailureDomain = value },
+		"join-target": func() { h.JoinTarget = true },
+		"dependants":  func() { h.Dependants = strings.FieldsFunc(value, func(r rune) bool { return r == ',' }) },
+		"restarting":  func() { h.Restarting = value != "no" },
+		"not-ready":   func() { h.Node.Kubelet, h.API = plan.Unreachable, plan.Unknown },
+		"cordoned":    func() { h.Node.Cordoned = value != "no" },
+		"uid":         func() { h.Node.UID = value },
+		"deleted":     func() { h.Node.Deleted = st.Now },
+		"held-by":     func() { h.Node.Finalizers, h.Node.OtherFinalizers = nil, []string{value} },
+		"requested":   func() { h.Node.Requested = value != "no" },
+		"acked":       func() { h.Node.Acknowledged = value },
+		"failing":     func() { h.Node.MemberFailing = true },
+	}[key]
+	if known {
+		do()
+	}
+	return known
+}
+
+func roundTrip[T plan.State | plan.Plan](t *testing.T, value T) (decoded T) {
+	t.Helper()
+	text, err := json.Marshal(value)
+	if err == nil {
+		err = json.Unmarshal(text, &decoded)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return decoded
+}
+
+func render(err error, describe func() string) string {
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	return describe()
+}
+
+func describePlan(p plan.Plan, brief bool) string {
+	text := p.String() + "\n"
+	if p.Object != (plan.Object{}) {
+		text += fmt.Sprintf("blocker: %s\n", p.Object)
+	}
+	if p.HostMayStop {
+		text += "the host may stop\n"
+	}
+	if brief {
+		return text
+	}
+	if p.Before != p.After {
+		text += fmt.Sprintf("quorum: %s -> %s\n", p.Before, p.After)
+	}
+	if p.ReturnCostsQuorum {
+		text += "a return would cost quorum\n"
+	}
+	if p.RetryAfter > 0 {
+		text += fmt.Sprintf("retry after %s\n", p.RetryAfter)
+	}
+	for _, step := range p.Steps {
+		if text += "- " + step.String(); step.Via != 0 {
+			text += ", via " + step.Via.String()
+		}
+		text += "\n"
+	}
+	return text + describeFindings(p.Findings)
+}
+
+func describeFindings(findings []plan.Finding) (text string) {
+	for _, f := range findings {
+		text += fmt.Sprintf("! %s: %s\n", f.Reason, f.Message)
+	}
+	return text
+}
+
+func describeMatches(matches []plan.Match) (text string) {
+	for _, m := range matches {
+		switch {
+		case m.Host != "":
+			text += fmt.Sprintf("%s: %s by %v\n", m.Member, m.Host, m.By)
+		case len(m.Disputed) > 0:
+			text += fmt.Sprintf("%s: disputed %v\n", m.Member, m.Disputed)
+		default:
+			text += fmt.Sprintf("%s: unclaimed\n", m.Member)
+		}
+	}
+	return text
+}
