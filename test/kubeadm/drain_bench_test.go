@@ -30,7 +30,7 @@ const (
 )
 
 // BenchmarkDrain drains one host of two, whose kubelet stops real containers. Run it
-// with -benchtime 1x.
+// with -benchtime 1x. Starting and stopping 100 pods takes so long that each way does it once.
 func BenchmarkDrain(b *testing.B) {
 	s := newScene(b, 2)
 	node, client := s.newest().Name, s.kube(s.Hosts()[0])
@@ -60,7 +60,7 @@ func BenchmarkDrain(b *testing.B) {
 				seconds[way] = append(seconds[way], s.timeDrain(client, w, node, s.drainBy(way, balanced, w, node)).Seconds())
 			}
 		}
-		b.Logf("%s: %.2f", row.name, seconds)
+		b.Logf("%s, each run in seconds: %.2f", row.name, seconds)
 		fmt.Fprint(table, row.name)
 		var median [ways]float64
 		for way, all := range seconds {

@@ -23,7 +23,7 @@ import (
 )
 
 // Each test can run alone. In this order they need the fewest joins: the cluster has
-// 3, 4, 3, 1, 2 and at last 1 hosts.
+// 3, 4, 3, 1, 3, 2 and at last 1 hosts.
 
 func TestStatusOnAHostNeedsNoFlags(t *testing.T) {
 	s := newScene(t, 3)
@@ -48,8 +48,7 @@ func TestTheHostWeAreConnectedToIsRefused(t *testing.T) {
 
 func TestAFailedJoinIsClearedForTheNext(t *testing.T) {
 	s := newScene(t, 3)
-	// etcd takes a learner only once all members have been connected for 5 seconds.
-	failed, err := s.JoinWithoutKubelet(s.ctx, 10*time.Second)
+	failed, err := s.JoinWithoutKubelet(s.ctx, 15*time.Second)
 	if err == nil || !strings.Contains(err.Error(), "can only promote a learner member which is in sync") {
 		t.Fatalf("the join ended with %v, want a learner that was never promoted", err)
 	}
@@ -164,6 +163,8 @@ func (s *scene) retireLeader(target *harness.Host, workloads []*budgeted) {
 		return err
 	}
 	s.check(readNode(kubetest.Patience))
+	s.Balancer.Prefer(target) // From here on, every route is offramp's.
+	id, _ := s.status(target)
 
 	r := s.remover(s.Config)
 	note := r.Progress
@@ -172,7 +173,7 @@ func (s *scene) retireLeader(target *harness.Host, workloads []*budgeted) {
 		if step, ready := p.Next(); !ready || !step.Irreversible() {
 			return
 		}
-		if id, leader := s.status(target); id == leader {
+		if _, leader := s.status(s.newest()); leader == id {
 			s.Error("the member is to be removed while it leads")
 		}
 		for _, w := range workloads {
@@ -215,6 +216,24 @@ func (s *scene) wantRedialled(target *harness.Host) {
 	if s.Logf("the balancer sent connections to %v", routes); routes[0] != target.Name || routes[len(routes)-1] == target.Name {
 		s.Errorf("want the first connection to go to %s, and the last elsewhere", target.Name)
 	}
+}
+
+// A tunnel to a dead host only fails, which proves nothing about its member, and its
+// Node claims to be Ready for most of a minute.
+func TestALeaderThatLostPower(t *testing.T) {
+	s := newScene(t, 3)
+	target := s.newest()
+	s.deploy(target, s.Hosts()[0])
+	s.makeLeader(target)
+	s.check(target.Stop())
+
+	r := s.remover(s.Config)
+	r.StopHost = func(context.Context, plan.Host, plan.Step) (bool, error) { return true, nil }
+	p, err := r.Run(s.ctx, plan.Request{Host: target.Name})
+	s.check(err)
+	s.wantPlan(p, plan.Done, plan.Removed)
+	s.wantSteps(r, plan.Drain, plan.RemoveMember, plan.DeleteNode)
+	s.wantSettled()
 }
 
 func TestTheCommandGoesFromTwoToOne(t *testing.T) {

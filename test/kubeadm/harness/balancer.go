@@ -64,8 +64,7 @@ func (b *Balancer) Routes() []string {
 	return slices.Clone(b.routes)
 }
 
-// Ready reports whether h passed its last check.
-func (b *Balancer) Ready(h *Host) bool {
+func (b *Balancer) isReady(h *Host) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.ready[h]
@@ -77,20 +76,24 @@ func (b *Balancer) add(h *Host) {
 	b.hosts = append(b.hosts, h)
 }
 
-// check probes h through its client every second, until the host stops.
+// check probes h through its client every second, until the host stops. It takes two
+// failures in a row to count, so that a busy machine moves no traffic.
 func (b *Balancer) check(h *Host, client rest.Interface) {
-	for running := true; running; {
+	defer b.setReady(h, false)
+	for failedBefore := true; ; {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-		err := client.Get().AbsPath("/readyz").Do(ctx).Error()
+		failed := client.Get().AbsPath("/readyz").Do(ctx).Error() != nil
 		cancel()
-		b.setReady(h, err == nil)
+		if !failed || failedBefore {
+			b.setReady(h, !failed)
+		}
+		failedBefore = failed
 		select {
 		case <-h.init.Exited():
-			running = false
+			return
 		case <-time.After(time.Second):
 		}
 	}
-	b.setReady(h, false)
 }
 
 func (b *Balancer) setReady(h *Host, ready bool) {

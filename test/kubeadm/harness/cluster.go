@@ -170,7 +170,7 @@ func (c *Cluster) AwaitReady(ctx context.Context) error {
 }
 
 func (c *Cluster) ready(ctx context.Context, h *Host) error {
-	if !c.Balancer.Ready(h) {
+	if !c.Balancer.isReady(h) {
 		return errors.New("its API server fails /readyz")
 	}
 	client, err := c.Client(h)
