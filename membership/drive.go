@@ -149,7 +149,7 @@ func (d *driver) advance(ctx context.Context, p plan.Plan) (plan.Plan, outcome, 
 		return d.rest(ctx, p)
 	case slices.Contains(d.tried, step):
 		return d.rest(ctx, d.retry(p, plan.OutcomeUnknown, fmt.Sprintf("the step %q has not taken effect yet", step)))
-	case step.Irreversible() && slices.ContainsFunc(d.tried, plan.Step.Irreversible):
+	case step.Irreversible() && slices.ContainsFunc(d.tried, func(s plan.Step) bool { return s.Irreversible() && s.Member != step.Member }):
 		p.RetryAfter = retryAtOnce
 		return p, stop, nil
 	case step.Kind == plan.Drain && d.Drainer == nil:

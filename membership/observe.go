@@ -18,6 +18,20 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
+// An observation may be acted on for actWithin after it ended and at most staleAfter
+// after it began. That bounds calls which etcd would let hang for ever, and keeps a
+// process that was paused from acting on what it saw before.
+const (
+	actWithin  = 5 * time.Second
+	staleAfter = 2*etcd.MaxProbeTimeout + actWithin
+)
+
+// sighting is a view of etcd, and when it expires.
+type sighting struct {
+	plan.Etcd
+	freshUntil time.Time
+}
+
 // scope says what an observation is for.
 type scope struct {
 	// target is a host that must be looked for even if it has no role label.
@@ -32,8 +46,8 @@ type scope struct {
 // observation is a state, and what acting on it takes.
 type observation struct {
 	state plan.State
-	// probed is when etcd was last seen, by the real clock.
-	probed time.Time
+	// freshUntil is how long, by the real clock, a change may be sent and waited for.
+	freshUntil time.Time
 
 	objects   Objects
 	inventory []plan.Host
@@ -74,7 +88,7 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 		return r.assemble(ctx, o, plan.Etcd{})
 	})
 
-	var seen plan.Etcd
+	var seen sighting
 	if s.unordered {
 		go func() { _ = read() }()
 		seen = r.probe(ctx, etcd.Hints{Hosts: func() []plan.Host {
@@ -207,15 +221,15 @@ func (o *observation) unclaimed() int {
 	return len(slices.DeleteFunc(matches, func(m plan.Match) bool { return m.Host != "" || len(m.Disputed) > 0 }))
 }
 
-func (r *Remover) probe(ctx context.Context, hints etcd.Hints) plan.Etcd {
-	switch {
-	case r.NodesOnly:
-		return plan.Etcd{}
-	case r.Etcd == nil:
-		return plan.Etcd{Problem: "no access to etcd is configured"}
+func (r *Remover) probe(ctx context.Context, hints etcd.Hints) (seen sighting) {
+	began := time.Now()
+	if hints.Traits = r.Adapter.Traits(); r.Etcd != nil {
+		seen.Etcd = r.Etcd.Observe(ctx, hints)
+	} else if !r.NodesOnly {
+		seen.Problem = "no access to etcd is configured"
 	}
-	hints.Traits = r.Adapter.Traits()
-	return r.Etcd.Observe(ctx, hints)
+	seen.freshUntil = began.Add(min(time.Since(began)+actWithin, staleAfter))
+	return seen
 }
 
 func (o *observation) hints() etcd.Hints {
@@ -256,10 +270,10 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 }
 
 // update puts a fresh view of etcd into the state.
-func (r *Remover) update(o *observation, seen plan.Etcd) error {
+func (r *Remover) update(o *observation, seen sighting) error {
 	if o.state.ExternalDatastore && len(seen.Members) > 0 {
 		// The datastore may only have been presumed external.
-		state, err := Assemble(r.Adapter, o.objects, o.inventory, seen)
+		state, err := Assemble(r.Adapter, o.objects, o.inventory, seen.Etcd)
 		if err != nil {
 			return err
 		}
@@ -268,7 +282,7 @@ func (r *Remover) update(o *observation, seen plan.Etcd) error {
 	if r.Etcd == nil && !r.NodesOnly && o.state.HostsKnown && !o.state.ExternalDatastore {
 		return errors.New("this cluster runs etcd, so the Remover needs Etcd, or NodesOnly")
 	}
-	o.state.Etcd, o.state.Now, o.state.Record, o.probed = seen, r.now(), o.stored, time.Now()
+	o.state.Etcd, o.state.Now, o.state.Record, o.freshUntil = seen.Etcd, r.now(), o.stored, seen.freshUntil
 	return nil
 }
 

@@ -126,6 +126,9 @@ func (r *Remover) Plan(ctx context.Context, req plan.Request) (plan.Plan, plan.S
 // Step takes a removal as far as it can go without waiting, with at most one change
 // of membership. Unless the verdict is Done, call it again after the plan's RetryAfter.
 //
+// A wait's deadline is kept in the record, so while the record cannot be reached the
+// verdict stays Wait. [Remover.Run] times that case itself.
+//
 // Done forgets the removal. If the Node is gone by then and no Inventory lists the
 // host, asking for that name again is a [*plan.UnknownHostError].
 func (r *Remover) Step(ctx context.Context, req plan.Request) (plan.Plan, error) {

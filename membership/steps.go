@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
@@ -13,14 +12,9 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// actWithin is how long after etcd was probed a change may still be sent and waited
-// for. It bounds calls that etcd would let hang for ever, and keeps a process that
-// was paused from acting on what it saw before.
-const actWithin = 5 * time.Second
-
 // take carries out one step. It returns a held plan if the step cannot finish now.
 func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then outcome, held *plan.Plan, err error) {
-	fresh, cancel := context.WithDeadline(ctx, d.seen.probed.Add(actWithin))
+	fresh, cancel := context.WithDeadline(ctx, d.seen.freshUntil)
 	defer cancel()
 	switch step.Kind {
 	case plan.Drain:
@@ -89,6 +83,12 @@ func (d *driver) apiFailure(ctx context.Context, p plan.Plan, step plan.Step, er
 		return nil, fmt.Errorf("%s: %w", step, err)
 	}
 	held := d.retry(p, plan.APIUnavailable, fmt.Sprintf("could not %s: %s", step, err))
+	if alarms := d.seen.state.Etcd.Alarms; len(alarms) > 0 {
+		held = p.Hold(plan.Blocked, plan.Finding{
+			Reason: plan.AlarmActive, Object: plan.Object{Kind: "Member", Name: alarms[0].Member.String()},
+			Message: fmt.Sprintf("could not %s: the %s stops all writes", step, alarms[0]), Remedy: "clear the alarm",
+		}, d.now(), d.Policy)
+	}
 	return &held, nil
 }
 

@@ -56,7 +56,10 @@ func Abort(state State, req Request, policy Policy) (Plan, error) {
 		e := r.entry
 		doubt := Removal{
 			ClusterID: e.ClusterID, Host: e.Host, NodeUID: e.NodeUID, Member: e.Member, MemberName: e.MemberName,
-			PeerURLs: e.PeerURLs, Claimed: e.Claimed, Aborted: true,
+			PeerURLs: e.PeerURLs, Claimed: e.Claimed, MayReturn: e.MayReturn, Aborted: true,
+		}
+		if r.Now.Sub(e.Claimed) < doubtTime {
+			doubt.Requested = e.Requested // It may still be on its way to the Node.
 		}
 		p.Record = r.record.with(r.index, doubt)
 		cannot(fmt.Sprintf("a removal of %s was already sent and may still commit", r.name()),

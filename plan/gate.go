@@ -131,7 +131,7 @@ func (r *removal) returners() []*Removal {
 	var returners []*Removal
 	for i := range r.record.Removals {
 		e := &r.record.Removals[i]
-		if i == r.index || !e.committed() || !e.MayReturn || r.find(func(s *seat) bool { return e.concerns(s) && s.Role == Voter && !s.counts }) != nil {
+		if i == r.index || !e.committed() || !e.MayReturn || e.Stopped || r.find(func(s *seat) bool { return e.concerns(s) && s.Role == Voter && !s.counts }) != nil {
 			continue
 		}
 		if h := r.hostNamed(e.Host); h != nil && h.Life != Stopped || h == nil && !r.Inventoried {

@@ -75,5 +75,6 @@ func (v *view) canCommit() bool {
 			able++
 		}
 	}
-	return v.Etcd.Linearizable && quorumOf(voters, able).Holds()
+	proven := v.find(func(s *seat) bool { return s.Role == Voter && s.Health == Healthy }) != nil
+	return v.Etcd.Linearizable && proven && quorumOf(voters, able).Holds()
 }

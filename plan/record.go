@@ -39,6 +39,8 @@ type Removal struct {
 	// Gone says that the host was seen without a member, so that it may be stopped
 	// at any moment, and that a member it runs now has returned.
 	Gone bool `json:"gone,omitempty"`
+	// Stopped says that the caller has said so of the host.
+	Stopped bool `json:"stopped,omitempty"`
 	// Aborted says that the entry remains only because Member may still go.
 	Aborted bool `json:"aborted,omitempty"`
 	// Waiting is when the removal first had to wait since it last made progress.
@@ -68,9 +70,13 @@ func (r Record) Finish(step Step) Record {
 		return r
 	}
 	e := r.Removals[i]
-	e.Drained = e.Drained || step.Kind == Drain
-	e.TrafficShifted = e.TrafficShifted || step.Kind == ShiftTraffic
-	e.Waiting = time.Time{}
+	finished := &e.TrafficShifted
+	if step.Kind == Drain {
+		finished = &e.Drained
+	}
+	if !*finished {
+		*finished, e.Waiting = true, time.Time{}
+	}
 	return r.with(i, e)
 }
 

@@ -176,8 +176,8 @@ func (r *removal) advance(steps []Step) Removal {
 		if next.Kind == RequestRemoval && e.Requested.IsZero() {
 			e.Requested, e.Waiting = r.Now, r.Now
 		}
-	case next.Kind == DeleteNode:
-		e.Gone, e.Waiting = true, r.Now
+	case next.Kind == DeleteNode && !e.Stopped:
+		e.Gone, e.Stopped, e.Waiting = true, true, r.Now
 	case r.seat == nil && (r.lostMember() || next.Kind == StopHost):
 		if !e.Gone {
 			e.Gone, e.Waiting = true, time.Time{}

@@ -19,7 +19,7 @@ func (r *removal) steps() []Step {
 // server and with it the kubelet.
 func (r *removal) memberFirst() bool {
 	switch {
-	case r.host == nil || r.returned() || !r.entry.Requested.IsZero():
+	case r.host == nil || r.returned() || r.host.requested() && !r.entry.Requested.IsZero():
 		return true
 	case r.seat == nil:
 		return r.lostMember()

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// abortedDoubt is how long an aborted removal may still commit in a healthy cluster.
-// k3s gives its own call a minute.
-const abortedDoubt = time.Minute
+// doubtTime is how long after a claim its call or request may still take effect in a
+// healthy cluster. k3s gives its own call a minute.
+const doubtTime = time.Minute
 
 // view is a validated state, with members matched to hosts and judged.
 type view struct {
@@ -65,7 +65,7 @@ func newView(state *State, policy Policy, stopped *Host) (*view, error) {
 // expired reports whether an aborted removal can no longer commit. A frozen member
 // may hold the call for any time, so every voter must be seen healthy.
 func (v *view) expired(e Removal) bool {
-	if !e.Aborted || !v.Etcd.Linearizable || v.Now.Sub(e.Claimed) < abortedDoubt {
+	if !e.Aborted || !v.Etcd.Linearizable || v.Now.Sub(e.Claimed) < doubtTime {
 		return false
 	}
 	for s := range v.voters() {
@@ -86,7 +86,9 @@ func (v *view) judge(s *seat) {
 		s.mayGo = true
 		// A member other than the recorded one has returned to a host that is about to be stopped.
 		returned := e.Gone || e.Member != s.ID
-		s.doomed = s.doomed || returned || v.Traits.RequestStopsEtcd && !e.Requested.IsZero()
+		// A request that is on the Node is seen below, and one that was acted on shows in the probe.
+		inFlight := !e.Requested.IsZero() && v.Now.Sub(e.Claimed) < doubtTime
+		s.doomed = s.doomed || returned || v.Traits.RequestStopsEtcd && inFlight
 	}
 	restarting := false
 	for _, h := range s.hosts() {

@@ -21,8 +21,12 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// DefaultProbeTimeout is how long a member has to answer, unless [Config] says otherwise.
-const DefaultProbeTimeout = 1500 * time.Millisecond
+const (
+	// DefaultProbeTimeout is how long a member has to answer, unless [Config] says otherwise.
+	DefaultProbeTimeout = 1500 * time.Millisecond
+	// MaxProbeTimeout bounds it, since the first answers age while the last is awaited.
+	MaxProbeTimeout = 15 * time.Second
+)
 
 // Config says how to reach the members. With neither Endpoints nor Tunnel, each etcd
 // host is dialled at https://ADDRESS:2379.
@@ -73,8 +77,8 @@ func New(config Config) (*Client, error) {
 		return nil, errors.New("etcd: the TLS configuration does not verify the server")
 	case config.Tunnel != nil && (len(config.Endpoints) > 0 || config.Connect != nil):
 		return nil, errors.New("etcd: a tunnel cannot be combined with endpoints or with the caller's connections")
-	case config.ProbeTimeout < 0:
-		return nil, errors.New("etcd: the probe timeout is negative")
+	case config.ProbeTimeout < 0 || config.ProbeTimeout > MaxProbeTimeout:
+		return nil, fmt.Errorf("etcd: the probe timeout must be between 0 and %s", MaxProbeTimeout)
 	}
 	config.ProbeTimeout = cmp.Or(config.ProbeTimeout, DefaultProbeTimeout)
 	c := &Client{config: config, links: map[route]*link{}}

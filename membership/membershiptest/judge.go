@@ -60,11 +60,30 @@ type judge struct {
 
 // cause is what the author of an action could have known.
 type cause struct {
-	faults int
-	leader plan.MemberID
+	faults  int
+	leader  plan.MemberID
+	members []plan.Member
 }
 
-func (c *Cluster) now() cause { return cause{faults: c.faults, leader: c.etcd.Leader()} }
+func (c *Cluster) now() cause {
+	return cause{faults: c.faults, leader: c.etcd.Leader(), members: c.etcd.Members()}
+}
+
+func (by cause) sawHealthy(id plan.MemberID) bool {
+	m, _ := find(by.members, id)
+	return m.Health == plan.Healthy
+}
+
+// hoped returns the members as they would be had none failed since, other than the one acted on.
+func (by cause) hoped(members []plan.Member, actedOn plan.MemberID) []plan.Member {
+	members = slices.Clone(members)
+	for i := range members {
+		if id := members[i].ID; id != actedOn && by.sawHealthy(id) {
+			members[i].Health = plan.Healthy
+		}
+	}
+	return members
+}
 
 func (p *process) cause() cause {
 	if p.seenAt.IsZero() || p.Now().Sub(p.seenAt) > freshSight {
@@ -124,8 +143,8 @@ func (c *Cluster) hostOf(id plan.MemberID) *host {
 	return nil
 }
 
-// judgeQuorum runs an action and checks that quorum and the API outlive it.
-func (c *Cluster) judgeQuorum(by cause, what string, act func()) {
+// judgeQuorum runs an action on a member and checks that quorum and the API outlive it.
+func (c *Cluster) judgeQuorum(by cause, id plan.MemberID, what string, act func()) {
 	before := c.etcd.Members()
 	hadAPI := c.apiError(before, false) == nil
 	act()
@@ -137,7 +156,7 @@ func (c *Cluster) judgeQuorum(by cause, what string, act func()) {
 	case !hadAPI || c.apiError(after, false) == nil:
 		return
 	}
-	if by.faults != c.faults {
+	if by.faults != c.faults && (broken == LostAPI || hasQuorum(by.hoped(after, id)) || !by.sawHealthy(id)) {
 		c.unlucky++
 		return
 	}
@@ -149,14 +168,14 @@ func (c *Cluster) judgeRemoval(by cause, id plan.MemberID, remove func() error) 
 	m, listed := find(before, id)
 	h, led := c.hostOf(id), c.etcd.Leader() == id
 	hadKubelet := h != nil && c.kubeletWorks(h, before)
-	c.judgeQuorum(by, "member "+id.String()+" was removed", func() { err = remove() })
+	c.judgeQuorum(by, id, "member "+id.String()+" was removed", func() { err = remove() })
 	if _, still := find(c.etcd.Members(), id); !listed || still || h == nil {
 		return err
 	}
-	if len(c.expected) > 0 && !slices.Contains(c.expected, h.name()) && !h.off && m.Health == plan.Healthy && by.faults == c.faults {
+	if len(c.expected) > 0 && !slices.Contains(c.expected, h.name()) && !h.off && m.Health == plan.Healthy && by.sawHealthy(id) {
 		c.violate(WrongMember, "the member of %s was removed, and only %s should go", h.name(), strings.Join(c.expected, ", "))
 	}
-	if led && by.leader == id && by.faults == c.faults && (!c.options.Tunnel || hadKubelet) {
+	if led && by.leader == id && by.sawHealthy(id) && (!c.options.Tunnel || hadKubelet) {
 		c.violate(LeaderRemoved, "%s was removed while it led", h.name())
 	}
 	if hadKubelet && h.pods > 0 && h.machine.APIServer && h.machine.Life != plan.Vanishing && by.faults == c.faults {
@@ -186,7 +205,7 @@ func (c *Cluster) judgeFinalizers(before, after *corev1.Node) {
 
 // retire stops a host on behalf of the code under test.
 func (c *Cluster) retire(by cause, h *host) {
-	c.judgeQuorum(by, h.name()+" was stopped", func() { c.powerOff(h) })
+	c.judgeQuorum(by, h.member, h.name()+" was stopped", func() { c.powerOff(h) })
 	h.retired = true
 }
 

@@ -89,7 +89,7 @@ func (c *Cluster) runServer(h *host, members []plan.Member) {
 	m, listed := find(members, h.member)
 	if listed {
 		if m.Health == plan.Healthy && node != nil && d.StopsEtcd != nil && d.StopsEtcd(node) && c.apiError(members, false) == nil {
-			c.judgeQuorum(c.causes[h.name()], "the request stopped etcd on "+h.name(), func() { c.etcd.Kill(h.member) })
+			c.judgeQuorum(c.causes[h.name()], h.member, "the request stopped etcd on "+h.name(), func() { c.etcd.Kill(h.member) })
 			h.killed = true
 		}
 		return
