@@ -233,7 +233,7 @@ func (g Gate) RemoverFor(ctx context.Context, c Cluster) (*membership.Remover, e
 // overdue gives a deadline to a wait that the record knows nothing of.
 func overdue(p plan.Plan, machine *clusterv1.Machine, now time.Time, policy plan.Policy) plan.Plan {
 	// Other hooks have a deadline of their own, after which the removal goes on.
-	if waited := now.Sub(lastProgress(machine)); p.Reason != plan.OtherHooks && waited >= cmp.Or(policy.WaitDeadline, 10*time.Minute) {
+	if waited := now.Sub(lastProgress(machine)); p.Reason != plan.OtherHooks && waited >= policy.WithDefaults().WaitDeadline {
 		p.Verdict = plan.Blocked
 		p.Message += "; no progress for " + waited.Round(time.Second).String()
 	}

@@ -76,11 +76,14 @@ func (f *Forwarder) Serve(r *http.Request, upgrade func(httpstream.NewStreamHand
 	port, pod := data.Headers().Get(corev1.PortHeader), r.PathValue("pod")
 
 	backend, err := f.Dial(r.PathValue("namespace"), pod, port)
-	if err == nil {
-		go func() {
+	go func() {
+		if err == nil {
 			_, _ = io.Copy(backend, data)
 			_ = backend.Close()
-		}()
+		}
+		_, _ = io.Copy(io.Discard, data) // An unread frame would keep the session open.
+	}()
+	if err == nil {
 		_, _ = io.Copy(data, backend)
 	}
 	// containerd's order: the data stream ends before the reason is written.
@@ -89,6 +92,5 @@ func (f *Forwarder) Serve(r *http.Request, upgrade func(httpstream.NewStreamHand
 		_, _ = fmt.Fprintf(problems, "error forwarding port %s to pod %s, uid : %v", port, pod, err)
 	}
 	_ = problems.Close()
-	_, _ = io.Copy(io.Discard, data)
 	<-session.CloseChan()
 }
