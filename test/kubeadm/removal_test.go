@@ -169,7 +169,9 @@ func (s *scene) retireLeader(target *harness.Host, workloads []*budgeted) {
 	r := s.remover(s.Config)
 	note := r.Progress
 	r.Progress = func(p plan.Plan) {
-		note(p)
+		if note(p); p.Reason == plan.RecordUnwritable {
+			s.Error("the loss of the target's API server is expected, but is reported as a fault of the record")
+		}
 		if step, ready := p.Next(); !ready || !step.Irreversible() {
 			return
 		}
