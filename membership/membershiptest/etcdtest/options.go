@@ -16,6 +16,9 @@ type Options struct {
 	// Binary is the path of an etcd 3.5, 3.6 or 3.7. Each member is then a process,
 	// which dies with this one. That needs Linux.
 	Binary string
+	// Env is the whole environment of those processes, as "KEY=value". etcd reads any
+	// flag that the fixture does not set from a variable such as ETCD_MAX_LEARNERS.
+	Env []string
 	// Timing is [FastTiming] by default.
 	Timing Timing
 	// TLS makes the client port require a client certificate.

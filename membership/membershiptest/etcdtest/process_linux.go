@@ -19,7 +19,7 @@ func (s *server) runProcess(ctx context.Context) error {
 	}
 	defer log.Close()
 	cmd := exec.CommandContext(ctx, s.Binary, s.flags()...)
-	cmd.Env = []string{} // etcd takes settings and proxies from its environment.
+	cmd.Env = append([]string{}, s.Env...) // Nil would pass on our own ETCD_ settings and proxies.
 	cmd.Stdout, cmd.Stderr = log, log
 
 	// The kernel sends this signal when the thread that forked ends, so keep the thread.
