@@ -33,7 +33,7 @@ import (
 // lab is a real etcd cluster, and a real API server that has a Node for each member.
 type lab struct {
 	*kubetest.Cluster
-	t      *testing.T
+	t      testing.TB
 	distro string
 	etcd   *etcdtest.Cluster
 	// flags lead the command to both.
@@ -47,7 +47,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func startEtcd(t *testing.T, distro string, servers int) *etcdtest.Cluster {
+func startEtcd(t testing.TB, distro string, servers int) *etcdtest.Cluster {
 	var names []string
 	for n := 1; n <= servers; n++ {
 		names = append(names, memberName(distro, fmt.Sprint("cp-", n)))
@@ -58,11 +58,11 @@ func startEtcd(t *testing.T, distro string, servers int) *etcdtest.Cluster {
 func certificateFlags(etcd *etcdtest.Cluster) []string {
 	c := etcd.Credentials()
 	// A loaded machine must not make a member look dead.
-	return []string{"--etcd-cacert=" + c.CAFile, "--etcd-cert=" + c.CertFile, "--etcd-key=" + c.KeyFile, "--probe-timeout=20s"}
+	return []string{"--etcd-cacert=" + c.CAFile, "--etcd-cert=" + c.CertFile, "--etcd-key=" + c.KeyFile, "--probe-timeout=10s"}
 }
 
 // newLab takes the API server over for one test.
-func newLab(t *testing.T, api *kubetest.Cluster, distro string, etcd *etcdtest.Cluster) *lab {
+func newLab(t testing.TB, api *kubetest.Cluster, distro string, etcd *etcdtest.Cluster) *lab {
 	l := &lab{Cluster: api, t: t, distro: distro, etcd: etcd}
 	l.flags = append(certificateFlags(etcd), "--kubeconfig="+api.Kubeconfig, "--etcd-endpoints="+strings.Join(etcd.Endpoints(), ","))
 	t.Cleanup(l.clear)
@@ -145,7 +145,7 @@ func (l *lab) has(members int, nodes string) {
 }
 
 // has checks the number of members, and the Nodes, of which cordoned ones end in "*".
-func has(t *testing.T, client kubernetes.Interface, etcd *etcdtest.Cluster, members int, nodes string) {
+func has(t testing.TB, client kubernetes.Interface, etcd *etcdtest.Cluster, members int, nodes string) {
 	t.Helper()
 	list, err := client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 	must(t, err)
@@ -160,7 +160,7 @@ func has(t *testing.T, client kubernetes.Interface, etcd *etcdtest.Cluster, memb
 
 // running is a run of the command that is watched as it goes.
 type running struct {
-	t        *testing.T
+	t        testing.TB
 	cmd      *exec.Cmd
 	keyboard io.Writer
 	copied   chan struct{}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -111,7 +112,7 @@ func onAHost(t *testing.T, l *lab) {
 		t.Fatalf("this test must be the one that listens where a host's own etcd does: %v", err)
 	}
 	defer local.Close()
-	l.flags = []string{"--host-root", root, "--probe-timeout=20s"}
+	l.flags = []string{"--host-root", root, "--probe-timeout=10s"}
 	l.run("status").want(0, "k3s", "3 voters, 3 healthy", "name + peer address")
 
 	must(t, l.APIServer.Signal(syscall.SIGSTOP))
@@ -222,7 +223,7 @@ func returnsDuringPrompt(t *testing.T, l *lab) {
 }
 
 // frozen is the case in which etcd's own check lets the fatal removal through.
-func frozen(t *testing.T, l *lab) {
+func frozen(_ *testing.T, l *lab) {
 	l.lead("cp-1")
 	l.etcd.Freeze(l.id("cp-3"))
 	l.flags = append(l.flags, "--probe-timeout=3s")
@@ -256,4 +257,31 @@ func TestFromALaptop(t *testing.T) {
 	l.flags = append(l.flags, "--etcd-endpoints", w.Address("cp-1"), "--probe-timeout=3s", "--distro=k3s")
 	l.run("status").want(4, "QuorumLost", "k3s server --cluster-reset")
 	l.run("remove", "cp-2", "--yes").want(4, "QuorumLost", "nothing was changed")
+}
+
+// BenchmarkFrozenMember is how long it takes to learn that one member of three is
+// frozen, with default timeouts.
+func BenchmarkFrozenMember(b *testing.B) {
+	etcdctl, err := etcdtest.Tool("etcdctl")
+	must(b, err)
+	l := newLab(b, kubetest.New(b, kubetest.Options{}), "kubeadm", startEtcd(b, "kubeadm", 3))
+	l.flags = slices.DeleteFunc(l.flags, func(flag string) bool { return strings.HasPrefix(flag, "--probe-timeout") })
+	l.lead("cp-1")
+	l.etcd.Freeze(l.id("cp-3"))
+	status := func(b *testing.B) {
+		for b.Loop() {
+			run(b, l.args("status")...).want(0, "3 voters, 2 healthy")
+		}
+	}
+	b.Run("etcdctl", func(b *testing.B) {
+		c := l.etcd.Credentials()
+		for b.Loop() {
+			finish(b, exec.Command(etcdctl, "endpoint", "health", "--endpoints", strings.Join(l.etcd.Endpoints(), ","),
+				"--cacert", c.CAFile, "--cert", c.CertFile, "--key", c.KeyFile)).want(1, "is unhealthy")
+		}
+	})
+	b.Run("offramp", status)
+	must(b, l.APIServer.Signal(syscall.SIGSTOP))
+	b.Run("offramp with the API server frozen too", status)
+	must(b, l.APIServer.Signal(syscall.SIGCONT))
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,7 +37,7 @@ func TestSamples(t *testing.T) {
 	run(t, "plan", "cp1", "--from", samples+"kubeadm/1-healthy").
 		want(3, "etcdctl endpoint health", "/etc/kubernetes/pki/etcd/ca.crt", "holds the lease of kube-controller-manager, kube-scheduler")
 	run(t, "status", "--from", samples+"kubeadm/2-unstarted-learner").want(3, "StaleLearner", "10.77.0.14")
-	run(t, "plan", "cp5", "--from", samples+"kubeadm/3-member-removed-before-drain").want(3, "cp5 (NotReady, cordoned)", "without waiting for its kubelet")
+	run(t, "plan", "cp5", "--from", samples+"kubeadm/3-member-removed-before-drain").want(3, "cp5 (NotReady, cordoned)", "no member")
 	run(t, "status", "--from", samples+"kubeadm/4-drained").want(3, "cp1 (cordoned)")
 }
 
@@ -93,6 +94,16 @@ func TestPolicyAndDrainFlags(t *testing.T) {
 	run(t, "plan", "cp-2", "--from", nodes).want(3, "EvidenceMissing", "/var/lib/rancher/k3s/server/tls/etcd/server-ca.crt")
 	run(t, "plan", "cp-2", "--from", nodes, "--nodes-only").want(4)
 	run(t, "plan", "cp-2", "--from", nodes, "--nodes-only", "--allow-blind-two-to-one").want(0, "WeakEvidence")
+}
+
+func TestManyBlockersFitTheScreen(t *testing.T) {
+	t.Parallel()
+	k := newTicket(t, "kubeadm", 3)
+	k.kill(3)
+	for i := range 40 {
+		k.pod(3, fmt.Sprint("cache-", i), "volumes: [{name: scratch, emptyDir: {}}]")
+	}
+	run(t, "plan", "cp-3", "--from", k.save()).want(0, "apps/cache-0", "39 more like it", "!apps/cache-1")
 }
 
 func TestSavedStateReadsBack(t *testing.T) {

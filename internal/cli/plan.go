@@ -50,6 +50,9 @@ offramp plan cp-1 -o json | jq -r .verdict`),
 				return err
 			}
 			v.caption = append(v.caption, "nothing was changed")
+			if len(v.targets()) > 0 && len(v.Steps) == 0 && v.Reason != plan.Draining {
+				v.notChecked = append(v.notChecked, "the drain")
+			}
 			a.advise(v, v.state.Distro)
 			a.recommend(v, g)
 			a.finish(v)
@@ -167,11 +170,11 @@ func (v *view) drained() []plan.Step {
 	return slices.DeleteFunc(slices.Clone(v.Steps), func(s plan.Step) bool { return s.Kind != plan.Drain })
 }
 
-// targets are the hosts that the plan has yet to stop.
+// targets are the hosts that the plan would take away, if their Nodes are known.
 func (v *view) targets() []*plan.Host {
 	var hosts []*plan.Host
-	for _, step := range v.Steps {
-		if h := hostNamed(v.state, step.Host); h != nil && step.Kind == plan.StopHost {
+	for i := range v.state.Hosts {
+		if h := &v.state.Hosts[i]; v.state.HostsKnown && v.Verdict != plan.Done && v.isTarget(h.Name, 0) {
 			hosts = append(hosts, h)
 		}
 	}

@@ -112,7 +112,7 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	} else {
 		a.conclude(end)
 	}
-	if p.HostMayStop && p.Verdict != plan.Done && needsWatching(p, s.Adapter.Traits()) {
+	if (p.HostMayStop || p.MemberGone()) && p.Verdict != plan.Done && needsWatching(p, s.Adapter.Traits()) {
 		a.log.section(red, "DANGER", item{text: "Nothing is watching now. If the server joins again, stopping it loses quorum: run this again, with --stop-command or in a terminal, before you stop it."})
 	}
 	return err

@@ -136,9 +136,9 @@ func joined(texts []string, separator string) []string {
 // leaving returns the members that the plan takes out.
 func (v *view) leaving() []plan.MemberID {
 	ids := []plan.MemberID{v.Member}
-	for _, step := range v.Steps {
-		if step.Irreversible() {
-			ids = append(ids, step.Member)
+	for _, match := range v.matches {
+		if slices.ContainsFunc(v.Victims, func(r plan.Request) bool { return r.Member == match.Member || r.Host != "" && r.Host == match.Host }) {
+			ids = append(ids, match.Member)
 		}
 	}
 	return ids
@@ -299,9 +299,6 @@ func (v *view) arithmetic(q plan.Quorum, without []plan.MemberID) item {
 }
 
 func (v *view) steps() []item {
-	if v.Reason == plan.QuorumLost || v.Reason == plan.ClusterIDMismatch || v.Reason == plan.EvidenceConflicts {
-		return nil // They rest on nothing, and might be tried by hand.
-	}
 	var items []item
 	for i, step := range v.Steps {
 		it := item{text: fmt.Sprintf("%d. %s", i+1, step)}
@@ -321,10 +318,25 @@ func (v *view) findings() []item {
 	if v.state != nil && !strings.Contains(v.Message, v.state.Etcd.Problem) && !v.state.ExternalDatastore {
 		texts = append(texts, v.state.Etcd.Problem)
 	}
+	// A drain may have the same thing to say of a hundred pods.
+	alike, said := map[string]int{}, map[string]bool{}
 	for _, f := range v.Findings {
-		if !strings.Contains(v.Message, f.Message) {
-			texts = append(texts, strings.TrimSuffix(fmt.Sprintf("%s [%s]: %s", f.Message, f.Reason, f.Remedy), ": "))
+		if f.Reason == plan.Draining {
+			alike[f.Remedy]++
 		}
+	}
+	for _, f := range v.Findings {
+		if strings.Contains(v.Message, f.Message) {
+			continue
+		}
+		if n := alike[f.Remedy]; f.Reason == plan.Draining && n > 2 {
+			if said[f.Remedy] || f.Remedy == v.Remedy {
+				continue
+			}
+			said[f.Remedy] = true
+			f.Message += fmt.Sprintf(", and %d more like it", n-1)
+		}
+		texts = append(texts, strings.TrimSuffix(fmt.Sprintf("%s [%s]: %s", f.Message, f.Reason, f.Remedy), ": "))
 	}
 	return sentences(oneScreen(texts)...)
 }

@@ -1,6 +1,7 @@
 package saved
 
 import (
+	stdjson "encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -61,6 +62,21 @@ func FuzzOrder(f *testing.F) {
 		}
 		if diff := cmp.Diff(one.Etcd, other.Etcd); diff != "" {
 			t.Error(diff)
+		}
+	})
+}
+
+// FuzzJSONIndex holds that the cursor finds the end of any valid value, and survives the rest.
+func FuzzJSONIndex(f *testing.F) {
+	f.Add(indentedJSON(f, sample(f, "kubeadm/1-healthy/leases.yaml")))
+	f.Add(`{"items":[{"kind":"Pod","metadata":{"name":"a\"}\\","labels":null},"spec":null},1,[]],"kind":"List"}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		if text = strings.TrimSpace(text); text == "" || !strings.Contains("{[", text[:1]) || strings.Contains(text, "\r") {
+			return
+		}
+		v, ok := splitJSON([]byte(text + "$ "))
+		if stdjson.Valid([]byte(text)) && (!ok || string(v.raw) != text) {
+			t.Errorf("got %q, %t", v.raw, ok)
 		}
 	})
 }

@@ -28,22 +28,22 @@ func (s *scanner) json(line []byte) error {
 	}
 	start := s.pos + bytes.Index(s.text[s.pos:], line[:1])
 	text := s.text[start:]
-	v, err := splitJSON(text)
-	if err != nil {
-		// A Decoder's offsets are not exact once it has failed.
-		end := len(text)
-		if syntax := (*json.SyntaxError)(nil); errors.As(json.Unmarshal(text, new(struct{})), &syntax) {
-			end = int(syntax.Offset)
-		}
-		if jsonOfOurs.Match(text) {
-			return s.truncated(start+end-1, "the JSON")
-		}
-		s.pos = start + max(bytes.LastIndexByte(text[:end], '\n')+1, 1)
+	if !jsonOfOurs.Match(text) && json.NewDecoder(bytes.NewReader(text)).Decode(new(json.RawMessage)) != nil {
+		s.pos = start + max(bytes.LastIndexByte(text[:faultIn(text)], '\n')+1, 1)
 		return nil
+	}
+	v, ok := splitJSON(text)
+	if !ok {
+		end := faultIn(text)
+		if len(bytes.TrimSpace(text[end:])) == 0 {
+			return s.errorAt(start+end-1, "the JSON is truncated; save it again")
+		}
+		return s.errorAt(start+end-1, "the JSON is truncated here, or is not valid; save it again")
 	}
 	s.pos = start + len(v.raw)
 
 	switch {
+	case v.array:
 	case v.has("apiVersion") && (v.has("kind") || v.has("items")):
 		return s.addJSONObjects(start, v)
 	case v.has("verdict") && v.has("state"):
@@ -69,77 +69,53 @@ func (v *jsonValue) has(field string) bool {
 	return ok
 }
 
-// splitJSON reads the value that text starts with. The items of a list are indexed
-// one at a time and not copied, since they may be many.
-func splitJSON(text []byte) (*jsonValue, error) {
-	v := &jsonValue{array: text[0] == '[', fields: map[string]json.RawMessage{}}
-	in := json.NewDecoder(bytes.NewReader(text))
-	if _, err := in.Token(); err != nil {
-		return nil, err
+// faultIn returns the offset just past the first byte that is not valid JSON.
+func faultIn(text []byte) int {
+	if syntax := (*json.SyntaxError)(nil); errors.As(json.Unmarshal(text, new(struct{})), &syntax) {
+		return int(syntax.Offset)
 	}
-	for first := true; in.More(); first = false {
-		var value json.RawMessage
-		if v.array {
-			if err := in.Decode(&value); err != nil {
-				return nil, err
-			}
-			if first {
-				v.strange = json.Unmarshal(value, &v.fields) != nil
-			}
-			continue
-		}
-		token, err := in.Token()
-		if err != nil {
-			return nil, err
-		}
-		key, _ := token.(string)
-		if key == "items" && bytes.HasPrefix(bytes.TrimLeft(text[in.InputOffset():], ": \t\n"), []byte("[")) {
-			err = v.splitItems(in, text)
-		} else {
-			err = in.Decode(&value)
-		}
-		if err != nil {
-			return nil, err
-		}
-		v.fields[key] = value
-	}
-	if _, err := in.Token(); err != nil {
-		return nil, err
-	}
-	v.raw = text[:in.InputOffset()]
-	return v, nil
+	return len(text)
 }
 
-func (v *jsonValue) splitItems(in *json.Decoder, text []byte) error {
-	if _, err := in.Token(); err != nil {
-		return err
+// splitJSON reads the value that text starts with. The items of a list are only indexed.
+func splitJSON(text []byte) (*jsonValue, bool) {
+	v := &jsonValue{array: text[0] == '[', fields: map[string]json.RawMessage{}}
+	c := &cursor{text: text}
+	if v.array {
+		c.each('[', ']', func() {
+			if element := c.checked(); len(v.fields) == 0 {
+				v.strange = json.Unmarshal(element, &v.fields) != nil || len(v.fields) == 0
+			}
+		})
+	} else {
+		c.fields(func(key []byte) {
+			if string(key) != "items" {
+				v.fields[string(key)] = c.checked()
+				return
+			}
+			v.fields["items"] = nil
+			c.each('[', ']', func() {
+				item, ok := c.object()
+				v.items, v.strange = append(v.items, item), v.strange || !ok
+			})
+		})
 	}
-	for in.More() {
-		from := in.InputOffset()
-		var h header
-		if err := in.Decode(&h); errors.As(err, new(*json.UnmarshalTypeError)) {
-			v.strange = true
-		} else if err != nil {
-			return err
-		}
-		v.items = append(v.items, h.object(bytes.TrimLeft(text[from:in.InputOffset()], ", \t\n")))
-	}
-	_, err := in.Token()
-	return err
+	v.raw = text[:c.at]
+	return v, !c.bad
 }
 
 func (s *scanner) addJSONObjects(pos int, v *jsonValue) error {
-	var h header
-	if !v.has("items") {
-		v.strange = json.Unmarshal(v.raw, &h) != nil
-		v.items = []*object{h.object(v.raw)}
+	var list header
+	if v.has("items") {
+		v.strange = v.strange || json.Unmarshal(v.fields["apiVersion"], &list.APIVersion) != nil || json.Unmarshal(v.fields["kind"], &list.Kind) != nil
 	} else {
-		v.strange = v.strange || json.Unmarshal(v.fields["apiVersion"], &h.APIVersion) != nil || json.Unmarshal(v.fields["kind"], &h.Kind) != nil
+		item, ok := (&cursor{text: v.raw}).object()
+		v.items, v.strange = []*object{item}, !ok
 	}
 	if v.strange {
 		return s.truncated(pos, "kubectl's output")
 	}
-	return s.addObjects(pos, h, v.items)
+	return s.addObjects(pos, list, v.items)
 }
 
 func (s *scanner) addState(pos int, raw []byte) error {
@@ -148,8 +124,8 @@ func (s *scanner) addState(pos int, raw []byte) error {
 		return s.errorAt(pos, "the saved state has format version %d, and this release reads version %d", version.Version, plan.FormatVersion)
 	}
 	var saved plan.State
-	if json.Unmarshal(raw, &saved) != nil {
-		return s.truncated(pos, "the saved state")
+	if err := json.Unmarshal(raw, &saved); err != nil {
+		return s.errorAt(pos, "the saved state is damaged: %s", cause(err))
 	}
 	if len(saved.Etcd.Members) > plan.MaxMembers {
 		return s.errorAt(pos, "%v", errTooManyMembers)

@@ -12,10 +12,11 @@ import (
 // etcdctl's default form has no frame, so a cut shows only in a line that starts
 // as one of its lines does and then stops.
 var (
-	memberStart = regexp.MustCompile(`^[0-9a-fA-F]{1,16},\s+(un)?started\b`)
+	// This is loose, so that a mangled row is refused and not passed over.
+	memberStart = regexp.MustCompile(`(?i)^[0-9a-f]{1,16}\s*,\s*((un)?started\b|.*://)`)
 	memberStump = regexp.MustCompile(`^[0-9a-f]{1,16}(,\s*[a-z]*)?$`)
 	// URLs within a field are joined by a bare comma.
-	fieldSeparator = regexp.MustCompile(`,(\s+|$)`)
+	fieldSeparator = regexp.MustCompile(`\s*,(\s+|$)`)
 
 	statusStart = regexp.MustCompile(`^[^\s,]+,\s+[0-9a-fA-F]{1,16},\s+\d+\.\d`)
 	// The sizes between the version and "is leader" differ by release.

@@ -3,12 +3,14 @@ package saved
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -98,17 +100,32 @@ func (s *scanner) addObjects(pos int, list header, items []*object) error {
 	return nil
 }
 
-func (o *object) unreadable() error {
-	// The decoder's own words could quote a secret.
-	return fmt.Errorf("%s: %s %q is damaged: it is not a valid object of that kind", o.source.file, o.kind, o.name)
+func (o *object) unreadable(err error) error {
+	return fmt.Errorf("%s: %s %q is damaged: %s", o.source.file, o.kind, o.name, cause(err))
+}
+
+// cause describes a decoder's error, whose own words could quote a secret.
+func cause(err error) string {
+	var mistyped *json.UnmarshalTypeError
+	switch {
+	case errors.As(err, &mistyped):
+		return "the field " + mistyped.Field + " has the wrong type"
+	case errors.As(err, new(*time.ParseError)):
+		return "a time is not in the form 2006-01-02T15:04:05Z"
+	}
+	return "its syntax, its version or one of its values is not valid"
 }
 
 func unmarshal[T any](o *object, into *T) error {
+	data := o.raw
 	if o.yaml {
 		defer block(o.raw).detach()()
-		return yaml.Unmarshal(o.raw, into)
+		var err error
+		if data, err = yaml.YAMLToJSON(o.raw); err != nil {
+			return err
+		}
 	}
-	return json.Unmarshal(o.raw, into)
+	return json.Unmarshal(data, into)
 }
 
 // pointer is a pointer to a Kubernetes object.
@@ -138,7 +155,8 @@ func decodeEach[T any](objects []*object, decode func(*object, *T) error) ([]T, 
 		})
 	}
 	if group.Wait() != nil {
-		return nil, objects[slices.IndexFunc(errs, func(err error) bool { return err != nil })].unreadable()
+		i := slices.IndexFunc(errs, func(err error) bool { return err != nil })
+		return nil, objects[i].unreadable(errs[i])
 	}
 	return values, nil
 }

@@ -406,6 +406,14 @@ func TestStartScrolledAway(t *testing.T) {
 	}
 }
 
+func TestMangledRowIsNotPassedOver(t *testing.T) {
+	for _, row := range []string{"c3, begun, cp-3, https://10.0.0.3:2380, https://10.0.0.3:2379, false\n", "c3,started,cp-3,https://10.0.0.3:2380,,false\n"} {
+		if _, err := parse(row + members); err == nil {
+			t.Errorf("%q was accepted", row)
+		}
+	}
+}
+
 func TestErrorsQuoteNothing(t *testing.T) {
 	pods := strings.Replace(sample(t, "kubeadm/1-healthy/pods.yaml"), `creationTimestamp: "2027`, `creationTimestamp: "hunter2`, 1)
 	for _, text := range []string{

@@ -60,7 +60,8 @@ func memberFrom(r row) (plan.Member, bool) {
 	role, ok := r.role()
 	clients, complete := r("CLIENT ADDRS")
 	m := plan.Member{ID: id, Name: r.text("NAME"), Role: role, PeerURLs: splitURLs(r.text("PEER ADDRS")), ClientURLs: splitURLs(clients)}
-	return m, err == nil && ok && complete && len(m.PeerURLs) > 0
+	started := strings.HasSuffix(strings.ToLower(r.text("STATUS")), "started")
+	return m, err == nil && ok && started && complete && len(m.PeerURLs) > 0
 }
 
 func statusFrom(r row) (status, bool) {

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Parsing YAML is some hundred times slower than finding its lines, and a plan needs
+// Parsing YAML is many times slower than finding its lines, and a plan needs
 // few of a cluster's objects. So this file only cuts kubectl's block style into
 // objects by indentation and reads their names. The YAML library parses those that
 // are wanted, and anything written in another style.
@@ -55,10 +55,7 @@ func (s *scanner) yaml(line []byte) error {
 	if err != nil {
 		return s.truncated(start, "the YAML that starts here")
 	}
-	v, err := splitJSON(data)
-	if err != nil {
-		return s.truncated(start, "the YAML that starts here")
-	}
+	v, _ := splitJSON(data)
 	return s.addJSONObjects(start, v)
 }
 
