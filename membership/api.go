@@ -43,8 +43,6 @@ func Connect(config *rest.Config) (*API, error) {
 	switch {
 	case config == nil:
 		return nil, errors.New("no rest.Config given")
-	case config.Insecure:
-		return nil, errors.New("the kubeconfig does not verify the API server's certificate; give its certificate authority")
 	case config.Transport != nil:
 		return nil, errors.New("a rest.Config with a Transport cannot be redialled; use WrapClient")
 	}

@@ -2,6 +2,7 @@ package membership
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -187,7 +188,7 @@ func (d *driver) rest(ctx context.Context, p plan.Plan) (plan.Plan, outcome, err
 	if callback == nil || slices.Contains(d.tried, p.Steps[0]) {
 		return p, stop, nil
 	}
-	d.last = p
+	d.report(ctx, p)
 	done, err := d.call(ctx, callback, p, p.Steps[0])
 	if err != nil || !done {
 		return p, stop, err
@@ -259,8 +260,16 @@ func (d *driver) retry(p plan.Plan, reason plan.Reason, message string) plan.Pla
 
 func (d *driver) report(ctx context.Context, p plan.Plan) plan.Plan {
 	d.last = p
-	// The state and the request are enough to replay the decision.
-	logr.FromContextOrDiscard(ctx).V(4).Info("Planned", "request", d.req, "state", d.seen.state, "plan", p)
+	if log := logr.FromContextOrDiscard(ctx).V(4); log.Enabled() {
+		// One JSON text, since loggers differ in how they print structs. It is enough to replay the decision.
+		decision, _ := json.Marshal(struct {
+			Request plan.Request `json:"request"`
+			State   plan.State   `json:"state"`
+			Policy  plan.Policy  `json:"policy"`
+			Plan    plan.Plan    `json:"plan"`
+		}{d.req, d.seen.state, d.Policy, p})
+		log.Info("Planned", "decision", string(decision))
+	}
 	if d.Progress != nil {
 		d.Progress(p)
 	}

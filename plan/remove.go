@@ -119,7 +119,7 @@ func (r *removal) checkTargetEvidence() *obstacle {
 
 // refuse holds the plan, and withdraws our request if that could still be acted on.
 func (r *removal) refuse(p Plan, o *obstacle) Plan {
-	if o.voidsSteps() {
+	if o.voidsSteps() || r.seat != nil && !p.After.Holds() {
 		p.Steps = nil
 	}
 	if r.seat != nil && r.host != nil && r.host.requested() && !r.entry.Requested.IsZero() && r.Etcd.Linearizable {

@@ -24,6 +24,9 @@ func Client(config *rest.Config) (kubernetes.Interface, error) {
 	if config == nil {
 		return nil, errors.New("no rest.Config given")
 	}
+	if config.Insecure {
+		return nil, errors.New("the kubeconfig does not verify the API server's certificate; give its certificate authority")
+	}
 	// Not rest.CopyConfig, which writes to the ExecProvider that it shares.
 	tuned := *config
 	tuned.QPS = -1
