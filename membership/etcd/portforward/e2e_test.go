@@ -73,7 +73,7 @@ func TestThroughARealAPIServer(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			client, err := etcd.New(etcd.Config{Tunnel: tunnel, TLS: w.Etcd.TLS(), ProbeTimeout: patience})
+			client, err := etcd.New(etcd.Config{Tunnel: tunnel, TLS: w.Etcd.TLS()})
 			if err != nil {
 				t.Fatal(err)
 			}
