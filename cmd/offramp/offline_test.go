@@ -55,8 +55,8 @@ func TestMissingEvidenceIsNeverSafe(t *testing.T) {
 			t.Errorf("%v: want %s among the commands, got %+v", files, lacks, got)
 		}
 	}
-	run(t, "plan", "--member", "c4cfc2b0705a9c23", "--from", dir, "--from", samples+"etcdctl/unstarted-learner-and-dead-member").
-		want(3, "EvidenceConflicts", "!offramp remove")
+	// Its two folders were saved at different times.
+	run(t, "plan", "--member", "c4cfc2b0705a9c23", "--from", samples+"etcdctl").want(3, "EvidenceConflicts", "!offramp remove")
 }
 
 func TestJSONKeys(t *testing.T) {
@@ -212,7 +212,7 @@ func TestBadUsageAndInput(t *testing.T) {
 		"notes.txt: it holds no output":     {"status", "--from", dir, "--from", file("notes.txt", "Call the on-call.\n")},
 		"empty.txt: it is empty":            {"status", "--from", file("empty.txt", "")},
 		"snapshot.db: it is not text":       {"status", "--from", file("snapshot.db", "\x00\x00\x00\x00")},
-		"are not searched":                  {"status", "--from", samples + "kubeadm"},
+		"it holds no output of etcdctl":     {"status", "--from", filepath.Dir(file("a/notes.txt", "Call the on-call.\n"))},
 	} {
 		t.Run(says, func(t *testing.T) {
 			t.Parallel()

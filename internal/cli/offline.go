@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -17,7 +18,7 @@ func (a *app) bindFrom(cmd *cobra.Command) {
 }
 
 // load reads --from, and starts the screen that shows it.
-func (a *app) load(target string) (*saved.Files, *view, error) {
+func (a *app) load(ctx context.Context, target string) (*saved.Files, *view, error) {
 	var live string
 	a.conn.flags.VisitAll(func(f *pflag.Flag) {
 		if f.Changed && strings.HasPrefix(f.Name, "etcd-") {
@@ -27,7 +28,7 @@ func (a *app) load(target string) (*saved.Files, *view, error) {
 	if live != "" {
 		return nil, nil, usagef("--from works without a cluster, so it takes no --%s", live)
 	}
-	files, err := saved.Read(a.from, a.stdin)
+	files, err := a.readFrom(ctx)
 	if err != nil {
 		return nil, nil, usage(err)
 	}
@@ -53,6 +54,23 @@ func (a *app) load(target string) (*saved.Files, *view, error) {
 		v.notChecked = append(v.notChecked, "what a table of Nodes leaves out: removal requests, finalizers and Machines")
 	}
 	return files, v, nil
+}
+
+// readFrom gives up on Ctrl-C, which a read from a terminal or a pipe would outlast.
+func (a *app) readFrom(ctx context.Context) (*saved.Files, error) {
+	var files *saved.Files
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		files, err = saved.Read(a.from, a.stdin)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return files, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 func age(d time.Duration) string {

@@ -72,7 +72,7 @@ offramp plan cp-1 -o json | jq -r .verdict`),
 
 func (a *app) plan(ctx context.Context, g goal, options drain.Options) (*view, error) {
 	if len(a.from) > 0 {
-		return a.planSaved(g, options)
+		return a.planSaved(ctx, g, options)
 	}
 	s, err := a.open(ctx, act, options)
 	if err != nil {
@@ -114,8 +114,8 @@ func (a *app) planLive(ctx context.Context, s *session, g goal) (*view, error) {
 	return v, ctx.Err()
 }
 
-func (a *app) planSaved(g goal, options drain.Options) (*view, error) {
-	files, v, err := a.load(g.request.Host)
+func (a *app) planSaved(ctx context.Context, g goal, options drain.Options) (*view, error) {
+	files, v, err := a.load(ctx, g.request.Host)
 	if err != nil {
 		return nil, err
 	}

@@ -51,7 +51,7 @@ func (a *app) status(ctx context.Context) error {
 
 func (a *app) glance(ctx context.Context) (*view, error) {
 	if len(a.from) > 0 {
-		_, v, err := a.load("")
+		_, v, err := a.load(ctx, "")
 		return v, err
 	}
 	s, err := a.open(ctx, glance, drain.Options{})

@@ -41,8 +41,8 @@ type Files struct {
 	states  []plan.State
 }
 
-// Read reads files, the files directly inside folders, and stdin for "-". Its
-// errors name the file and the cause, and never quote the contents.
+// Read reads files, folders, and stdin for "-". Its errors name the file and the
+// cause, and never quote the contents.
 func Read(paths []string, stdin io.Reader) (*Files, error) {
 	f := &Files{}
 	seen := map[string]bool{}
@@ -70,13 +70,27 @@ func (f *Files) readPath(path string, stdin io.Reader) error {
 	if !info.IsDir() {
 		return inFile(path, f.readFile(path, info))
 	}
+	used, err := f.readFolder(path)
+	if err == nil && !used {
+		return inFile(path, errUnknown)
+	}
+	return err
+}
+
+// readFolder reads the files in a folder. It goes deeper only if they hold nothing, as
+// a folder beside saved output is usually an older copy of it.
+func (f *Files) readFolder(path string) (used bool, err error) {
 	entries, err := os.ReadDir(path)
 	if err != nil {
-		return inFile(path, err)
+		return false, inFile(path, err)
 	}
-	used := false
+	var folders []string
 	for _, entry := range entries {
 		name := filepath.Join(path, entry.Name())
+		if entry.IsDir() && entry.Name()[0] != '.' {
+			folders = append(folders, name)
+			continue
+		}
 		info, err := os.Stat(name)
 		switch {
 		case err != nil:
@@ -91,13 +105,21 @@ func (f *Files) readPath(path string, stdin io.Reader) error {
 		case errors.Is(err, errUnknown), errors.Is(err, errEmpty), errors.Is(err, errNotText):
 			f.Ignored = append(f.Ignored, name)
 		default:
-			return inFile(name, err)
+			return false, inFile(name, err)
 		}
 	}
-	if !used {
-		return inFile(path, fmt.Errorf("%w (folders inside it are not searched)", errUnknown))
+	if used {
+		f.Ignored = append(f.Ignored, folders...)
+		return true, nil
 	}
-	return nil
+	for _, folder := range folders {
+		found, err := f.readFolder(folder)
+		if err != nil {
+			return false, err
+		}
+		used = used || found
+	}
+	return used, nil
 }
 
 func (f *Files) readFile(path string, info fs.FileInfo) error {

@@ -11,7 +11,9 @@ type scanner struct {
 	file string
 	text []byte
 	// pos is the offset of the first byte that has not been read.
-	pos        int
+	pos int
+	// end is that of the current line, kept because one line may hold many JSON values.
+	end        int
 	recognised bool
 }
 
@@ -49,8 +51,11 @@ func (s *scanner) scan() error {
 
 // peek returns the current line without surrounding space.
 func (s *scanner) peek() []byte {
-	line, _ := cutLine(s.text[s.pos:])
-	return bytes.TrimSpace(line)
+	if s.end <= s.pos {
+		line, _ := cutLine(s.text[s.pos:])
+		s.end = s.pos + len(line)
+	}
+	return bytes.TrimSpace(s.text[s.pos:s.end])
 }
 
 func (s *scanner) skipLine() {
