@@ -5,9 +5,11 @@
 BIN := $(CURDIR)/.bin
 ETCD := $(BIN)/etcd-3.5 $(BIN)/etcd-3.6 $(BIN)/etcd-3.7 $(BIN)/etcdctl
 BENCH := -run '^$$' -bench . -timeout 30m
+E2E_FILES = $(shell grep -rl --include '*_test.go' '^//go:build e2e' .)
+E2E_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' $(E2E_FILES) | paste -sd '|' -)
 export OFFRAMP_BIN := $(BIN)/offramp
 
-.PHONY: test race lint e2e e2e-kubeadm proof mutate soak soak-short versions bench bench-kubeadm command
+.PHONY: test race lint e2e e2e-kubeadm proof mutate soak soak-short versions bench bench-kubeadm tools command
 
 test:
 	go test ./...
@@ -21,8 +23,8 @@ lint:
 	go mod tidy -diff
 
 # Real kube-apiserver, controller manager, Cluster API manager and etcd processes.
-e2e: $(ETCD) $(BIN)/capi-manager command
-	go test -tags e2e -count 1 -timeout 20m $(TESTFLAGS) $$(git grep -l '^//go:build e2e' -- '*_test.go' | xargs -n1 dirname | sort -u | sed 's|^|./|')
+e2e: tools
+	@go test -tags e2e -count 1 -timeout 20m $(TESTFLAGS) -run '^($(E2E_TESTS))$$' $(sort $(dir $(E2E_FILES)))
 
 # Three real kubeadm nodes in namespaces. Needs root.
 e2e-kubeadm: $(BIN)/etcd-3.6 command
@@ -32,18 +34,27 @@ proof:
 	OFFRAMP_PROOF=full go test -count 1 -timeout 30m -v ./test/proof
 	OFFRAMP_SEEDS=64 go test -count 1 -timeout 30m -v -run ModelAgrees ./membership/membershiptest
 
+# Faults against real etcd processes.
+soak: $(ETCD)
+	OFFRAMP_SOAK_REMOVALS=1000 go test -tags soak -count 1 -timeout 60m -v ./test/soak
+
+soak-short: $(ETCD)
+	go test -tags soak -count 1 -timeout 15m $(TESTFLAGS) ./test/soak
+
 mutate:
 	go run ./test/mutate
 
 versions:
 	.ci/versions
 
-bench: $(ETCD) $(BIN)/capi-manager command
+bench: tools
 	go test $(BENCH) ./plan
 	go test -p 1 -tags e2e $(BENCH) -benchtime 1x ./test/bench ./drain ./cmd/offramp ./examples/reconciler
 
 bench-kubeadm: $(BIN)/etcd-3.6 command
 	go test -tags kubeadm $(BENCH) -benchtime 1x ./test/kubeadm
+
+tools: $(ETCD) $(BIN)/capi-manager command
 
 command:
 	go build -o $(OFFRAMP_BIN) ./cmd/offramp
