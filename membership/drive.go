@@ -223,7 +223,7 @@ func (d *driver) store(ctx context.Context, p plan.Plan) (held plan.Plan, stored
 func (d *driver) unrecorded(p plan.Plan, err error) plan.Plan {
 	state := d.seen.state
 	p.HostMayStop = false
-	if p.Verdict == plan.Blocked || p.Verdict == plan.Wait && !state.Etcd.Linearizable && transient(err) {
+	if p.Verdict == plan.Blocked && p.Reason != plan.HostNotStopped || p.Verdict == plan.Wait && !state.Etcd.Linearizable && transient(err) {
 		return p // It already names something more basic.
 	}
 	verdict, why := plan.Blocked, plan.Finding{

@@ -117,8 +117,11 @@ func (v *view) settleByIdentity(s *seat, c claims) {
 func (v *view) settleByAddress(s *seat, located []*Host, all []claims) {
 	free := located
 	if len(located) > 1 {
-		// A shared address says little: keep only the hosts that lack a member.
+		// A shared address says little: keep only the hosts that lack a member, and had no other port.
 		free = slices.DeleteFunc(slices.Clone(located), func(h *Host) bool {
+			if e := v.entryOf(h); e != nil && len(e.PeerURLs) > 0 && !e.hadPeer(s) {
+				return true
+			}
 			return !h.Etcd || slices.ContainsFunc(all, func(c claims) bool { return slices.Contains(c.identified, h) })
 		})
 	}

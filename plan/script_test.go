@@ -225,6 +225,7 @@ func (s *script) apply(name, key, value string) bool {
 		"dead":        func() { m.Health = plan.Unreachable },
 		"named":       func() { m.Name = value },
 		"peer":        func() { m.PeerURLs = []string{"https://" + value + ":2380"} },
+		"peer-url":    func() { m.PeerURLs = []string{value} },
 		"no-member":   dropMember,
 		"no-host":     func() { st.Hosts = slices.DeleteFunc(st.Hosts, isHost) },
 		"no-node":     func() { h.Node, h.NodeName, h.API, h.MemberName, h.MemberAddress = nil, "", plan.Unknown, "", "" },
