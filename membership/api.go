@@ -99,7 +99,7 @@ func (a *API) Server() string { return a.server }
 
 // Await implements [Connection].
 func (a *API) Await(ctx context.Context, node *corev1.Node, limit time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(kube.Quiet(ctx), limit)
 	defer cancel()
 	if node != nil {
 		options := byName(node.Name)

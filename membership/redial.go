@@ -71,7 +71,7 @@ func send[T any](ctx context.Context, a *API, size requestSize, request func(con
 	}
 	for i, timeout := range attempts {
 		generation, _ := a.status()
-		timed, cancel := context.WithTimeout(ctx, timeout)
+		timed, cancel := context.WithTimeout(kube.Quiet(ctx), timeout)
 		result, err = request(timed)
 		quick := timed.Err() == nil
 		cancel()
