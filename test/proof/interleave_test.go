@@ -15,10 +15,10 @@ func settings(names []string, sizes ...int) (all []setting) {
 			for _, second := range []rival{sameTarget, otherTarget, sweeps, aborts} {
 				for _, machines := range []bool{false, true} {
 					if servers > 2 || second != sweeps {
-						all = append(all, setting{distro, servers, second, false, machines})
+						all = append(all, setting{distro: distro, servers: servers, second: second, machines: machines})
 					}
 					if servers > 2 && second != sweeps {
-						all = append(all, setting{distro, servers, second, true, machines})
+						all = append(all, setting{distro: distro, servers: servers, second: second, machines: machines, frozen: true})
 					}
 				}
 			}
@@ -86,14 +86,14 @@ func (r *run) addTo(t *tally, upsets int) {
 
 // critical are the settings in which the two controllers can do most harm together.
 var critical = []setting{
-	{"kubeadm", 4, otherTarget, true, true},
-	{"rke2-clears", 3, aborts, false, true},
-	{"k3s-clears", 3, otherTarget, false, true},
-	{"rke2-clears", 3, otherTarget, false, false},
-	{"kubeadm", 2, otherTarget, false, false},
-	{"k3s-clears", 2, sameTarget, false, false},
-	{"kubeadm", 4, aborts, true, false},
-	{"k3s-clears", 5, sweeps, false, true},
+	{distro: "kubeadm", servers: 4, second: otherTarget, frozen: true, machines: true},
+	{distro: "rke2-clears", servers: 3, second: aborts, machines: true},
+	{distro: "k3s-clears", servers: 3, second: otherTarget, machines: true},
+	{distro: "rke2-clears", servers: 3, second: otherTarget},
+	{distro: "kubeadm", servers: 2, second: otherTarget},
+	{distro: "k3s-clears", servers: 2, second: sameTarget},
+	{distro: "kubeadm", servers: 4, second: aborts, frozen: true},
+	{distro: "k3s-clears", servers: 5, second: sweeps, machines: true},
 }
 
 var mainDistros = []string{"kubeadm", "k3s-clears", "rke2-clears"}
@@ -111,7 +111,7 @@ func TestEveryScheduleWithinBounds(t *testing.T) {
 	plain := []tier{
 		{bound{preemptions: 1}, slices.Concat(critical, settings(mainDistros, 3))},
 		{bound{mishaps: 1}, slices.Concat(critical, settings(mainDistros, 3))},
-		{bound{faults: 1}, critical[:4]},
+		{bound{faults: 1}, append(critical[:3:3], setting{distro: "rke2-clears", servers: 4, second: aborts})},
 		{bound{preemptions: 1, mishaps: 1}, critical[:1]},
 		{bound{preemptions: 2}, critical[:1]},
 	}
@@ -143,6 +143,7 @@ func TestRandomSchedules(t *testing.T) {
 	checkAll(slices.Values(seeds), func(seed uint64, t *tally) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		s, upsets := pick(random, all), 0
+		s.tunnel = seed%3 == 0
 		r := s.play(func(at point) (upset, bool) {
 			if at.index > 150 {
 				return upset{}, false

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
 )
@@ -18,8 +19,9 @@ type referee struct {
 	targets []string
 	strikes []strike
 	alarms  []plan.MemberID
-	// sent is the last removal or request that each controller made for a member.
-	sent map[plan.MemberID]sending
+	// sent is the last removal or request for a member, by its peer URL, since a
+	// request that still stands also removes the member that returns there.
+	sent map[string]sending
 	// joined says how much of the log was written when a returning member first voted.
 	joined map[plan.MemberID]int
 
@@ -81,14 +83,14 @@ func majority(members []plan.Member, test func(plan.Member) bool) bool {
 // review looks at what a call, or the passing of time, has done.
 func (r *run) review(a *actor, call membershiptest.CallKind) {
 	if r.sent == nil {
-		r.sent, r.joined = map[plan.MemberID]sending{}, map[plan.MemberID]int{}
+		r.sent, r.joined = map[string]sending{}, map[plan.MemberID]int{}
 	}
 	switch call {
 	case membershiptest.ReadCluster, membershiptest.ObserveEtcd, membershiptest.SaveRecord:
 		return
 	case membershiptest.RemoveMember, membershiptest.PatchNode:
-		if a.sending.Irreversible() {
-			r.sent[a.sending.Member] = sending{a, a.sawEvents, a.sending.Kind == plan.RequestRemoval}
+		if m, listed := find(r.members, a.sending.Member); listed && a.sending.Irreversible() {
+			r.sent[m.PeerURLs[0]] = sending{a, a.sawEvents, a.sending.Kind == plan.RequestRemoval}
 		}
 		a.sending = plan.Step{}
 	}
@@ -147,9 +149,9 @@ func (r *run) reconsider(a *actor) {
 	if distros[r.distro].Adapter.Traits().RequestStopsEtcd {
 		return
 	}
-	for id, s := range r.sent {
+	for peer, s := range r.sent {
 		if s.request && s.by == a && a.sawLeader && r.Leader() != 0 && len(r.alarms) == 0 && a.reason != plan.APIUnavailable && a.reason != plan.RecordUnwritable {
-			r.sent[id] = sending{a, a.sawEvents, true}
+			r.sent[peer] = sending{a, a.sawEvents, true}
 		}
 	}
 }
@@ -160,7 +162,7 @@ func (r *run) wasUnlucky(a *actor, call membershiptest.CallKind, before, after [
 	checked := -1
 	for _, m := range before {
 		if now, _ := find(after, m.ID); works(m) && !works(now) {
-			if s, ok := r.sent[m.ID]; ok {
+			if s, ok := r.sent[m.PeerURLs[0]]; ok {
 				checked = max(checked, s.checked)
 			}
 		}
@@ -213,6 +215,8 @@ func (r *run) isTrue(t task, p plan.Plan) bool {
 		return !r.HasQuorum()
 	case plan.APIUnavailable:
 		return !r.HasQuorum() || len(r.alarms) > 0
+	case plan.HealthUnknown:
+		return r.tunnel && slices.ContainsFunc(others, func(m plan.Member) bool { return !works(m) })
 	case plan.LastVoter:
 		return listed && len(others) == 0
 	case plan.WouldLoseQuorum:
@@ -223,7 +227,11 @@ func (r *run) isTrue(t task, p plan.Plan) bool {
 		if m, _ := find(members, id); listed && !works(m) && len(r.alarms) == 0 {
 			r.heldDown = id
 		}
-		return slices.ContainsFunc(r.Record().Removals, func(e plan.Removal) bool {
+		requested := slices.ContainsFunc(r.targets, func(host string) bool {
+			node := r.Node(host)
+			return host != t.host && node != nil && node.Annotations[membership.RequestAnnotation] != ""
+		})
+		return requested || slices.ContainsFunc(r.Record().Removals, func(e plan.Removal) bool {
 			return e.Member != id && (e.Gone || !e.Claimed.IsZero())
 		})
 	}

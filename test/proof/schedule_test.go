@@ -94,13 +94,13 @@ func (r *run) story() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s\n", r.setting)
 	told := map[event]int{}
-	for _, e := range r.log {
+	for i, e := range r.log {
 		// A line that keeps coming back is left out until something happens.
 		line := event{who: e.who, what: strings.Split(e.what, "; no progress")[0]}
 		if e.who == "upset" || e.who == "etcd" {
 			clear(told)
 		}
-		if told[line]++; told[line] <= 2 && e.what != string(membershiptest.ReadCluster) {
+		if told[line]++; (told[line] <= 2 || i >= len(r.log)-20) && e.what != string(membershiptest.ReadCluster) {
 			fmt.Fprintf(&text, "%8s %-5s %s\n", e.at.Round(time.Millisecond), e.who, e.what)
 		}
 	}

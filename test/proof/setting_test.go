@@ -23,6 +23,8 @@ type setting struct {
 	// machines gives the controllers an inventory and a record elsewhere, and has them
 	// call Step and skip the drain, as under Cluster API. Otherwise they call Run.
 	machines bool
+	// tunnel has them reach each member through its kubelet.
+	tunnel bool
 }
 
 // A rival is what the second controller does.
@@ -38,7 +40,7 @@ const (
 )
 
 func (s setting) String() string {
-	return fmt.Sprintf("%s, %d servers, frozen %t, machines %t; A removes cp-1, B %s", s.distro, s.servers, s.frozen, s.machines, s.second)
+	return fmt.Sprintf("%s, %d servers, frozen %t, machines %t, tunnel %t; A removes cp-1, B %s", s.distro, s.servers, s.frozen, s.machines, s.tunnel, s.second)
 }
 
 // A task is one thing that a controller sees through.
@@ -53,7 +55,7 @@ var distros = membershiptest.Distros()
 
 // play plays the setting once, and judges it.
 func (s setting) play(choose func(point) (upset, bool)) *run {
-	c, err := membershiptest.New(membershiptest.Options{Distro: distros[s.distro], Servers: s.servers, Machines: s.machines})
+	c, err := membershiptest.New(membershiptest.Options{Distro: distros[s.distro], Servers: s.servers, Machines: s.machines, Tunnel: s.tunnel})
 	if err != nil || distros[s.distro].Adapter == nil {
 		panic(fmt.Sprintf("%s: %v", s, err))
 	}
