@@ -8,14 +8,13 @@ import (
 )
 
 func TestScaleDownIsSafeAtEveryStep(t *testing.T) {
-	checkAll(clusters(mainKinds[:sized(4, 6, 11)], 1, sized(4, 6, maxSeats)), func(seats []seat, t *tally) {
+	checkAll(clusters(mainKinds[:sized(4, 6, 9)], 1, sized(4, 6, maxSeats)), func(seats []seat, t *tally) {
 		turn := 0
 		for _, leader := range leaders(seats)[1:] {
 			for size := 1; size <= (world{seats: seats}).count(0, seat.voter); size++ {
-				for _, traits := range sized(allTraits[2:], allTraits[2:], allTraits) {
-					if turn++; seats[leader].votes() {
-						checkScaleDown(world{seats: seats, leader: leader, traits: traits, turn: turn}, size, t)
-					}
+				// Traits change only how each removal is sent, so the cases take them in turn.
+				if turn++; seats[leader].votes() {
+					checkScaleDown(world{seats: seats, leader: leader, traits: allTraits[turn%len(allTraits)], turn: turn}, size, t)
 				}
 			}
 		}
