@@ -70,8 +70,8 @@ func (a access) observe(remover *membership.Remover, frozen int) error {
 func BenchmarkObserve(b *testing.B) {
 	for b.Loop() {
 		near, distant := newRigs(b)
-		n := near.access(near.startEtcd(1, etcdtest.EtcdTiming)[0])
-		d := distant.access(distant.startEtcd(1, etcdtest.EtcdTiming)[0])
+		n := near.access(near.startEtcd(1, etcdtest.EtcdTiming)()[0])
+		d := distant.access(distant.startEtcd(1, etcdtest.EtcdTiming)()[0])
 
 		n.addWorkers(3, 10)
 		printObservations("Observe, all healthy, 10 Nodes", n.measureHealthy(15), d.measureHealthy(5), n.countRequests())

@@ -154,12 +154,14 @@ func BenchmarkRemoveLeader(b *testing.B) {
 }
 
 // measureRemovals lets the contenders take turns, so that a busy moment hits them alike.
-// While one is measured, the clusters of the others sit out etcd's five-second rule.
+// Every sample has a new cluster. Those of the next turn start during the outage that the
+// bare removal causes, whose length only raft's timers decide.
 func (r *rig) measureRemovals(timing etcdtest.Timing, samples int) removals {
-	clusters := r.startEtcd(len(removers), timing)
 	results := removals{series[time.Duration]{}, series[time.Duration]{}, series[int]{}}
+	started := r.startEtcd(len(removers), timing)
 	for sample := range samples {
-		for i, contender := range removers {
+		clusters := started()
+		for i, contender := range slices.Backward(removers) {
 			c := clusters[i]
 			next := r.nextRemoval(c)
 			remove, finish := contender.prepare(next)
@@ -172,6 +174,9 @@ func (r *rig) measureRemovals(timing etcdtest.Timing, samples int) removals {
 			if inEtcd := next.inEtcd.Load(); inEtcd > 0 {
 				results.elapsed.add(etcdCalls, time.Duration(inEtcd))
 			}
+			if contender.name == bare && sample < samples-1 {
+				started = r.startEtcd(len(removers), timing)
+			}
 
 			r.awaitWrites(writer)
 			writes := writer.Stop()
@@ -182,11 +187,7 @@ func (r *rig) measureRemovals(timing etcdtest.Timing, samples int) removals {
 			if c.ID(next.leader.Name) != 0 {
 				r.Fatalf("%s left the member in place", contender.name)
 			}
-			if c.Kill(next.leader.ID); sample < samples-1 {
-				r.replace(c, next.leader.Name)
-			} else {
-				c.Close()
-			}
+			c.Close()
 		}
 	}
 	return results
@@ -212,15 +213,6 @@ func (r *rig) awaitWrites(writer *etcdtest.Writer) {
 		}
 		return nil
 	})
-}
-
-func (r *rig) replace(c *etcdtest.Cluster, name string) {
-	ctx, cancel := context.WithTimeout(r.Context(), kubetest.Patience)
-	defer cancel()
-	var id plan.MemberID
-	kubetest.Eventually(r, func() (err error) { id, err = c.AddLearner(ctx, c.NewAddress()); return err })
-	must(r, c.Start(ctx, id, name))
-	kubetest.Eventually(r, func() error { return c.Promote(ctx, id) })
 }
 
 func (r removals) printGaps(title string) {

@@ -67,8 +67,8 @@ func newRigs(b *testing.B) (near, distant *rig) {
 	return at(0, r.kube.Counted), at(far, kubetest.Distant(b, r.kube.Counted, far))
 }
 
-// startEtcd starts that many clusters of three, side by side.
-func (r *rig) startEtcd(n int, timing etcdtest.Timing) []*etcdtest.Cluster {
+// startEtcd starts that many clusters of three, and returns a function that waits for them.
+func (r *rig) startEtcd(n int, timing etcdtest.Timing) func() []*etcdtest.Cluster {
 	clusters := make([]*etcdtest.Cluster, n)
 	var group errgroup.Group
 	for i := range clusters {
@@ -82,8 +82,10 @@ func (r *rig) startEtcd(n int, timing etcdtest.Timing) []*etcdtest.Cluster {
 			return err
 		})
 	}
-	must(r, group.Wait())
-	return clusters
+	return func() []*etcdtest.Cluster {
+		must(r, group.Wait())
+		return clusters
+	}
 }
 
 // register makes the members of c the control plane, with no removal on record.

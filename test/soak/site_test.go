@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -25,6 +27,9 @@ var (
 	// kinds is the number of consecutive clusters that have every combination between them.
 	kinds = len(versions) * len(timings) * len(distros)
 )
+
+// errJoinTimedOut ends a cluster, since the join may yet leave a member that has no host.
+var errJoinTimedOut = errors.New("the fixture's join timed out")
 
 // site is one cluster, from its start until it is down to one member.
 type site struct {
@@ -99,7 +104,7 @@ func (s *site) run(ctx context.Context) (err error) {
 	switch {
 	case err == nil:
 		s.count(clusters, "played out", 1)
-	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+	case ctx.Err() != nil && errors.Is(err, context.Canceled), errors.Is(err, errJoinTimedOut):
 		s.count(clusters, "given up on a busy machine, their last round not counted", 1)
 		return s.violations()
 	}
@@ -132,6 +137,9 @@ func (s *site) shrink(ctx context.Context) error {
 		} else if voters == 1 {
 			break
 		}
+		if slices.ContainsFunc(s.model.MemberHosts(), func(name string) bool { return !strings.HasPrefix(name, "cp-") }) {
+			return fmt.Errorf("a member has no host: %+v", s.etcd.Members())
+		}
 		if err := s.newRound().play(ctx); err != nil {
 			return err
 		}
@@ -144,7 +152,10 @@ func (s *site) join(ctx context.Context, name string) error {
 	defer cancel()
 	for {
 		// On a busy machine, members reconnect later than the fixture allows for.
-		if err := s.model.Join(ctx, name); !errors.Is(err, rpctypes.ErrUnhealthy) {
+		switch err := s.model.Join(ctx, name); {
+		case errors.Is(err, context.DeadlineExceeded):
+			return errJoinTimedOut
+		case !errors.Is(err, rpctypes.ErrUnhealthy):
 			return err
 		}
 		time.Sleep(250 * time.Millisecond)

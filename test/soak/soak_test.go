@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -18,12 +19,16 @@ import (
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 )
 
+// mostFailures is how many clusters may fail before no more are started.
+const mostFailures = 5
+
 // campaign is what the clusters of one run share.
 type campaign struct {
 	seed     int
 	binaries map[string]string
 	// wanted is the number of removals that have yet to begin.
-	wanted atomic.Int64
+	wanted   atomic.Int64
+	failures atomic.Int64
 
 	mu     sync.Mutex
 	counts map[topic]map[string]int
@@ -67,6 +72,7 @@ func TestSoak(t *testing.T) {
 	run := func(ctx context.Context, number int) *site {
 		s := c.newSite(number)
 		if err := s.run(ctx); err != nil {
+			c.failures.Add(1)
 			t.Errorf("%s: %v\nrepeat with OFFRAMP_SOAK_SEED=%d OFFRAMP_SOAK_CLUSTER=%d\n%s", s, err, c.seed, number, &s.journal)
 		}
 		return s
@@ -78,7 +84,11 @@ func TestSoak(t *testing.T) {
 		return
 	}
 
-	more := func() bool { return c.wanted.Load() > 0 && !t.Failed() }
+	// Running out of time should still give the counts, and clean up.
+	if deadline, ok := t.Deadline(); ok {
+		defer time.AfterFunc(time.Until(deadline)-2*time.Minute, func() { c.wanted.Store(math.MinInt32) }).Stop()
+	}
+	more := func() bool { return c.wanted.Load() > 0 && c.failures.Load() < mostFailures }
 	runLanes(t.Context(), max(setting(t, "LANES", 2*kinds), 1), more, func(ctx context.Context, number int) { run(ctx, number) })
 	if done := c.total(byVersion); done < removals && !t.Failed() {
 		t.Errorf("%d removals finished, want %d", done, removals)
