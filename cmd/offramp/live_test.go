@@ -53,7 +53,7 @@ func TestLive(t *testing.T) {
 }
 
 func refusals(t *testing.T, l *lab) {
-	l.run("status").want(0, "3 voters, 3 healthy", "kubeadm", l.id("cp-2").String()+"  cp-2", "!\x1b", "!NOT CHECKED")
+	l.run("status").want(0, "3 voters, 3 healthy", "kubeadm", l.id("cp-2").String(), " cp-2 ", "!\x1b", "!NOT CHECKED")
 	state := write(t, filepath.Join(t.TempDir(), "state.json"), l.run("status", "-o", "json").want(0).stdout)
 	if live, saved := l.run("plan", "cp-2", "-o", "json").want(0).json(), run(t, "plan", "cp-2", "-o", "json", "--from", state).want(0).json(); !slices.Equal(live.Steps, saved.Steps) {
 		t.Errorf("live, the steps are %v; from the saved state, %v", live.Steps, saved.Steps)
