@@ -24,7 +24,7 @@ var witnesses = map[string][]suite{
 	"membership/redial.go": {api},
 	"membership/steps.go":  {proof, remover},
 	"membership/store.go":  {proof},
-	"membership/etcd":      {"./membership/etcd"},
+	"membership/etcd":      {"./membership/etcd", proof},
 	"internal/kube":        {api},
 	"internal/k3sfamily":   {"./internal/k3sfamily", proof},
 	"adapters/kubeadm":     {"./adapters/kubeadm"},

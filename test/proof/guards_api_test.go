@@ -161,3 +161,39 @@ func TestADrainGoesByUID(t *testing.T) {
 		t.Errorf("a newer Node of that name got %d writes", len(writes))
 	}
 }
+
+// The alarm of a removed member stops every write, that of the record too.
+func TestAnAlarmIsDisarmedBeforeTheRecordIsWritten(t *testing.T) {
+	cluster := membershiptest.ForTest(t, membershiptest.Options{})
+	cluster.Intercept(func(call membershiptest.Call) {
+		if call.Kind == membershiptest.RemoveMember {
+			if err := cluster.RaiseAlarm(t.Context(), "cp-2", plan.NoSpace); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	if p, err := cluster.Remover().Run(t.Context(), plan.Request{Host: "cp-2"}); err != nil || p.Verdict != plan.Done {
+		t.Errorf("got %s, %v", p, err)
+	}
+}
+
+type redialCounter struct {
+	membership.Cluster
+	redials int
+}
+
+func (c *redialCounter) Redial() {
+	c.redials++
+	c.Cluster.Redial()
+}
+
+// The removal that a request brings about may cut the very connection that would see it.
+func TestRedialAfterARequest(t *testing.T) {
+	remover := membershiptest.ForTest(t, membershiptest.Options{Distro: distros["k3s-clears"]}).Remover()
+	counter := &redialCounter{Cluster: remover.Cluster}
+	remover.Cluster = counter
+	p, err := remover.Step(t.Context(), plan.Request{Host: "cp-2"})
+	if err != nil || p.Reason != plan.AwaitingRemoval || counter.redials == 0 {
+		t.Errorf("got %s, %v, after %d redials", p, err, counter.redials)
+	}
+}

@@ -56,6 +56,11 @@ func TestRemovalGuards(t *testing.T) {
 			func(s *plan.State) { s.Record.Removals[0].Claimed = now },
 			plan.Safe,
 		},
+		"a dead voter's pending removal may never commit": {
+			[]seat{fine, fine, claimed, {health: plan.Unreachable, pending: true}},
+			func(*plan.State) {},
+			plan.OtherRemoval,
+		},
 		"a Node that is being deleted is a request": {
 			[]seat{fine, fine, fine},
 			func(s *plan.State) { s.Traits, s.Hosts[2].Node.Deleted = rke2Traits, now },
@@ -90,6 +95,16 @@ func TestAnOldClaimIsRenewed(t *testing.T) {
 	p := removeFirst(t, s)
 	if got := p.Record.Removals[0].Claimed; !got.Equal(now) || p.Record.Equal(s.Record) {
 		t.Errorf("the claim is from %s, and would not be stored", got)
+	}
+}
+
+// A request could wait for its controller for longer than the host has left.
+func TestAReturnedVoterGoesByID(t *testing.T) {
+	s := world{seats: []seat{claimed, fine, fine}, leader: 1, traits: k3sTraits}.state()
+	s.Record.Removals[0].Member, s.Record.Removals[0].Gone = 9, true
+	p := removeFirst(t, s)
+	if step, _ := p.Next(); step.Kind != plan.RemoveMember || step.Member != 1 {
+		t.Errorf("got %s %v", p, p.Steps)
 	}
 }
 
