@@ -197,3 +197,21 @@ func TestRedialAfterARequest(t *testing.T) {
 		t.Errorf("got %s, %v, after %d redials", p, err, counter.redials)
 	}
 }
+
+func TestWhatAK3sRequestMustSay(t *testing.T) {
+	for _, program := range []string{"k3s", "rke2"} {
+		cluster := membershiptest.ForTest(t, membershiptest.Options{Distro: distros[program+"-clears"]})
+		prefix := "etcd." + program + ".cattle.io/"
+		cluster.EditNode("cp-2", func(node *corev1.Node) { node.Annotations[prefix+"removed-node-name"] = "cp-2-00000000" })
+		if _, err := cluster.Remover().Step(t.Context(), plan.Request{Host: "cp-2"}); err != nil {
+			t.Fatal(err)
+		}
+		// RKE2 compares the value exactly, and an old acknowledgement makes the controller drop the request.
+		if notes := cluster.Node("cp-2").Annotations; notes[prefix+"remove"] != "true" || notes[prefix+"removed-node-name"] != "" {
+			t.Errorf("%s: got %v", program, notes)
+		}
+		if record := cluster.Record(); !record.Removals[0].MayReturn {
+			t.Errorf("%s: the record does not say that the server may return: %+v", program, record)
+		}
+	}
+}

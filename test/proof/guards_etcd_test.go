@@ -3,6 +3,7 @@ package proof
 import (
 	"context"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -85,5 +86,21 @@ func TestTheRecordIsReadBeforeEtcd(t *testing.T) {
 	remover.Store, remover.Etcd = store, noisyEtcd{remover.Etcd, store.probed}
 	if p, err := remover.Step(t.Context(), plan.Request{Host: "cp-1"}); err != nil || p.Reason != plan.LastVoter || store.overtaken {
 		t.Errorf("got %s, %v; etcd was probed first: %t", p, err, store.overtaken)
+	}
+}
+
+// A process that is paused after its look at etcd must not act on it much later.
+func TestAChangeExpiresWithItsObservation(t *testing.T) {
+	for distro, kind := range map[string]membershiptest.CallKind{"kubeadm": membershiptest.RemoveMember, "k3s-clears": membershiptest.PatchNode} {
+		s := setting{distro: distro, servers: 3, second: sameTarget, machines: true}
+		stalled := false
+		r := s.play(func(at point) (upset, bool) {
+			first := at.call == kind && !stalled
+			stalled = stalled || first
+			return upset{kind: stall, lasts: pastSlot}, first
+		})
+		if !slices.ContainsFunc(r.log, func(e event) bool { return e.what == pastDeadline }) || len(r.failures) > 0 {
+			t.Errorf("the %s call had no deadline, or the run failed:\n%s", kind, r.story())
+		}
 	}
 }

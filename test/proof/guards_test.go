@@ -98,13 +98,21 @@ func TestAnOldClaimIsRenewed(t *testing.T) {
 	}
 }
 
-// A request could wait for its controller for longer than the host has left.
-func TestAReturnedVoterGoesByID(t *testing.T) {
-	s := world{seats: []seat{claimed, fine, fine}, leader: 1, traits: k3sTraits}.state()
-	s.Record.Removals[0].Member, s.Record.Removals[0].Gone = 9, true
-	p := removeFirst(t, s)
-	if step, _ := p.Next(); step.Kind != plan.RemoveMember || step.Member != 1 {
-		t.Errorf("got %s %v", p, p.Steps)
+func TestGoesByIDWhereARequestWouldNotDo(t *testing.T) {
+	for name, edit := range map[string]func(*plan.State){
+		"a returned voter cannot wait for the controller": func(s *plan.State) {
+			s.Record.Removals[0].Member, s.Record.Removals[0].Gone = 9, true
+		},
+		"the Node names an earlier member": func(s *plan.State) { s.Hosts[0].MemberName = "cp-1-00000000" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := world{seats: []seat{claimed, fine, fine}, leader: 1, traits: k3sTraits}.state()
+			edit(&s)
+			p := removeFirst(t, s)
+			if step, _ := p.Next(); step.Kind != plan.RemoveMember || step.Member != 1 {
+				t.Errorf("got %s %v", p, p.Steps)
+			}
+		})
 	}
 }
 

@@ -301,12 +301,14 @@ func (e scheduledEtcd) Remove(ctx context.Context, via, id plan.MemberID) error 
 // callDeadline is the longest that a remover gives a change, counted from its look at etcd.
 const callDeadline = 5 * time.Second
 
+const pastDeadline = "is past its deadline"
+
 func (r *run) within(ctx context.Context, a *actor, kind membershiptest.CallKind, call func() error) error {
 	deadline, bounded := ctx.Deadline()
 	bounded = bounded && time.Until(deadline) <= callDeadline
 	r.yield(a, kind)
 	if bounded && r.Now().Sub(a.sawEtcd) > callDeadline {
-		r.note(a.name, "is past its deadline")
+		r.note(a.name, pastDeadline)
 		return context.DeadlineExceeded
 	}
 	a.announced, a.sending = true, a.planned

@@ -45,8 +45,6 @@ const (
 	pastDoubt  = 70 * time.Second
 )
 
-func (u upset) isPreemption() bool { return u.kind == preempt || u.kind == stall }
-
 func (u upset) describe(a *actor) string {
 	text := string(u.kind)
 	switch {
