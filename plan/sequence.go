@@ -119,6 +119,10 @@ func (r *removal) byRequest() bool {
 		return false
 	case r.Traits.RequestStopsEtcd && !r.canSpare(r.seat):
 		return false
+	case r.find(func(s *seat) bool { return s.Name == "" }) != nil:
+		// The acknowledgement erases the Node's member name. k3s then takes that Node for
+		// the nameless member's, and some releases crash.
+		return false
 	}
 	// The controller also acknowledges a request for which it found no member.
 	answered := !r.entry.Requested.IsZero() && strings.EqualFold(r.host.Node.Acknowledged, r.seat.Name)

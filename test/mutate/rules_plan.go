@@ -192,6 +192,8 @@ var planRules = map[string][]edit{
 			"return p.host == a })", "return strings.HasPrefix(p.host, a) })"},
 	},
 	"plan/sequence.go": {
+		{"no request beside a nameless member",
+			`return s.Name == "" }) != nil:`, "return false }) != nil:"},
 		{"the drain comes before the removal",
 			"if r.memberFirst() {", "if true {"},
 		{"a dead member with a dead kubelet goes first",
