@@ -30,9 +30,10 @@ type API struct {
 	// dialer is nil when the connections are the caller's.
 	dialer *connrotation.Dialer
 
-	mu sync.Mutex
-	// redials lets requests that fail together redial only once.
-	redials int
+	mu   sync.Mutex
+	line line
+	// roundTrip is the quickest answer so far.
+	roundTrip time.Duration
 	// wary is until when a balancer may be sending connections to a dead API server.
 	wary time.Time
 }
@@ -67,13 +68,13 @@ func Connect(config *rest.Config) (*API, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &API{client: client, config: &own, server: own.Host, dialer: dialer}, nil
+	return &API{client: client, config: &own, server: own.Host, dialer: dialer, line: newLine()}, nil
 }
 
 // WrapClient returns an API over the caller's client, which is connected to the given
 // URL. It cannot redial, so prefer [Connect] where a balancer is in between.
 func WrapClient(client kubernetes.Interface, server string) *API {
-	return &API{client: client, server: server}
+	return &API{client: client, server: server, line: newLine()}
 }
 
 // Client returns the underlying client.

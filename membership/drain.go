@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -39,7 +40,7 @@ func (d *driver) drain(ctx context.Context, p plan.Plan, step plan.Step) (*plan.
 	if ctx.Err() != nil && len(report.Blockers) > 0 {
 		d.last = p.Hold(plan.Wait, drainFinding(report.Blockers[0], report.String()), d.now(), d.Policy)
 	}
-	if err = firstError(ctx.Err(), err); err != nil {
+	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return d.apiFailure(ctx, p, step, err)
 	}
 	if report.State == drain.Done {

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -116,7 +117,7 @@ func (d *driver) drive(ctx context.Context) (plan.Plan, error) {
 			if then == observeLeader {
 				hints.Leaving = slices.DeleteFunc(hints.Leaving, func(id plan.MemberID) bool { return id == p.Member })
 			}
-			if err = firstError(d.update(d.seen, d.probe(ctx, hints)), ctx.Err()); err == nil {
+			if err = cmp.Or(d.update(d.seen, d.probe(ctx, hints)), ctx.Err()); err == nil {
 				p, err = d.replan()
 			}
 			if then == observeMembers {
@@ -124,7 +125,7 @@ func (d *driver) drive(ctx context.Context) (plan.Plan, error) {
 			}
 		}
 	}
-	return d.last, firstError(ctx.Err(), err)
+	return d.last, cmp.Or(ctx.Err(), err)
 }
 
 // outcome says what follows a step.
@@ -196,53 +197,6 @@ func (d *driver) rest(ctx context.Context, p plan.Plan) (plan.Plan, outcome, err
 	d.tried = append(d.tried, p.Steps[0])
 	d.req.HostStopped = d.req.HostStopped || p.Reason == plan.HostNotStopped
 	return p, observeAll, nil
-}
-
-// store writes the plan's record. If it cannot, it returns the plan held up.
-func (d *driver) store(ctx context.Context, p plan.Plan) (held plan.Plan, stored bool, err error) {
-	o := d.seen
-	if !o.loaded {
-		return p, false, nil // The plan says so already.
-	}
-	if p.Record.Equal(o.stored) {
-		return p, true, nil
-	}
-	version, err := d.Store.Save(ctx, p.Record, o.version)
-	switch {
-	case errors.Is(err, ErrConflict) || ctx.Err() != nil:
-		return p, false, firstError(ctx.Err(), err)
-	case err != nil:
-		return d.unrecorded(p, fmt.Errorf("writing the removal record: %w", err)), false, nil
-	}
-	o.stored, o.version, d.finished = p.Record, version, nil
-	return p, true, nil
-}
-
-// unrecorded holds a plan whose record cannot be read or written. Without the record
-// other processes would not allow for this removal, so nothing may happen.
-func (d *driver) unrecorded(p plan.Plan, err error) plan.Plan {
-	state := d.seen.state
-	p.HostMayStop = false
-	if p.Verdict == plan.Blocked && p.Reason != plan.HostNotStopped || p.Verdict == plan.Wait && !state.Etcd.Linearizable && transient(err) {
-		return p // It already names something more basic.
-	}
-	verdict, why := plan.Blocked, plan.Finding{
-		Reason: plan.RecordUnwritable, Object: plan.Object{Kind: "Lease", Name: RecordName}, Message: err.Error(),
-		Remedy: "allow offramp to get, create and update its Lease",
-	}
-	switch {
-	case len(state.Etcd.Alarms) > 0 && transient(err):
-		why.Message = fmt.Sprintf("the %s stops all writes; %s", state.Etcd.Alarms[0], err)
-		why.Remedy = "clear the alarm, or keep the record in another cluster"
-	case errors.Is(err, errUnreadable):
-		why.Remedy = "use the release of offramp that wrote it, or a later one"
-	case transient(err):
-		verdict, why.Reason, why.Remedy = plan.Wait, plan.APIUnavailable, "check the API server that holds the record"
-		if p.MemberGone() {
-			why.Message = "the member is gone, and a balancer may still be using its API server; " + why.Message
-		}
-	}
-	return p.Hold(verdict, why, state.Now, d.Policy)
 }
 
 // retry holds a plan for something that should pass within moments.

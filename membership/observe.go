@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/plan"
@@ -78,7 +77,7 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 			return err
 		}
 		if o.loaded = loadErr == nil; !o.loaded && transient(loadErr) {
-			o.hostsErr = firstError(o.hostsErr, fmt.Errorf("reading the removal record: %w", loadErr))
+			o.hostsErr = cmp.Or(o.hostsErr, fmt.Errorf("reading the removal record: %w", loadErr))
 		} else if !o.loaded {
 			o.recordErr = fmt.Errorf("reading the removal record: %w", loadErr)
 		}
@@ -95,11 +94,16 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 			_ = read() // Reported below.
 			return o.state.Hosts
 		}})
-	} else if read() == nil {
-		seen = r.probe(ctx, o.hints())
+	} else {
+		if client, ok := r.Etcd.(interface{ Warm() }); ok {
+			client.Warm() // The probe must wait for the record, but its connections need not.
+		}
+		if read() == nil {
+			seen = r.probe(ctx, o.hints())
+		}
 	}
-	if err := firstError(read(), ctx.Err()); err != nil {
-		return nil, firstError(ctx.Err(), err)
+	if err := cmp.Or(read(), ctx.Err()); err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
 	}
 	if err := r.update(o, seen); err != nil {
 		return nil, err
@@ -108,117 +112,6 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 		return o, nil
 	}
 	return o, r.widen(ctx, o)
-}
-
-func firstError(errs ...error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// readHosts reads Kubernetes and the inventory. An API server that is down is noted, not returned.
-func (r *Remover) readHosts(ctx context.Context, o *observation, s scope) error {
-	var api, inventory errgroup.Group
-	if r.Inventory != nil {
-		inventory.Go(func() (err error) {
-			o.inventory, err = r.Inventory(ctx)
-			return err
-		})
-	}
-	api.Go(func() (err error) {
-		if s.everyNode {
-			o.objects.Nodes, err = listNodes(ctx, r.Cluster, []metav1.ListOptions{{}})
-		} else {
-			o.objects.Nodes, err = ControlPlaneNodes(ctx, r.Cluster)
-		}
-		return err
-	})
-	reads := r.Adapter.Reads()
-	if reads.PodSelector != "" {
-		api.Go(func() (err error) {
-			o.objects.Pods, err = r.Cluster.Pods(ctx, metav1.NamespaceSystem, reads.PodSelector)
-			return err
-		})
-	}
-	o.objects.ConfigMaps = make([]corev1.ConfigMap, len(reads.ConfigMaps))
-	for i, name := range reads.ConfigMaps {
-		api.Go(func() error {
-			found, err := r.Cluster.ConfigMap(ctx, name)
-			if err == nil {
-				o.objects.ConfigMaps[i] = *found
-			} else if !apierrors.IsNotFound(err) {
-				return err
-			}
-			return nil
-		})
-	}
-	apiErr := api.Wait()
-	if err := inventory.Wait(); err != nil {
-		return fmt.Errorf("listing the hosts: %w", err)
-	}
-	if lists := o.unlisted(s.target); apiErr == nil && len(lists) > 0 && !s.everyNode {
-		var more []corev1.Node
-		more, apiErr = listNodes(ctx, r.Cluster, lists)
-		o.objects.Nodes = distinct(append(o.objects.Nodes, more...))
-	}
-	return o.noteAPIError(apiErr)
-}
-
-func (o *observation) noteAPIError(err error) error {
-	if err != nil && !transient(err) {
-		return fmt.Errorf("reading the cluster: %w", err)
-	}
-	o.hostsErr = err
-	return nil
-}
-
-// unlisted asks by name for the Nodes that matter and had no role label, as is the
-// case for a while during a join.
-func (o *observation) unlisted(target string) []metav1.ListOptions {
-	var names []string
-	for _, h := range o.inventory {
-		isTarget := strings.EqualFold(h.Name, target)
-		if isTarget {
-			target = ""
-		}
-		if h.Etcd || h.APIServer || isTarget {
-			names = append(names, h.NodeName)
-		}
-	}
-	var lists []metav1.ListOptions
-	for _, name := range append(names, strings.ToLower(target)) {
-		if name != "" && o.nodeNamed(name) == nil {
-			lists = append(lists, byName(name))
-		}
-	}
-	return lists
-}
-
-// widen reads every Node if a member is unclaimed, since its Node may lack a role label.
-func (r *Remover) widen(ctx context.Context, o *observation) error {
-	before := o.unclaimed()
-	if before == 0 || !o.state.HostsKnown || o.state.ExternalDatastore {
-		return nil
-	}
-	nodes, err := listNodes(ctx, r.Cluster, []metav1.ListOptions{{}})
-	if err == nil {
-		o.objects.Nodes = nodes
-	}
-	if err := firstError(o.noteAPIError(err), r.assemble(ctx, o, o.state.Etcd)); err != nil || o.unclaimed() == before {
-		return err
-	}
-	if !slices.ContainsFunc(o.state.Etcd.Members, func(m plan.Member) bool { return m.Health == plan.Unknown }) {
-		return nil
-	}
-	return r.update(o, r.probe(ctx, o.hints())) // A tunnel can reach the Nodes just found.
-}
-
-func (o *observation) unclaimed() int {
-	matches, _ := plan.Matches(o.state) // Planning reports an invalid state.
-	return len(slices.DeleteFunc(matches, func(m plan.Match) bool { return m.Host != "" || len(m.Disputed) > 0 }))
 }
 
 func (r *Remover) probe(ctx context.Context, hints etcd.Hints) (seen sighting) {

@@ -19,71 +19,104 @@ const (
 	// waryFor outlasts the health checks of most balancers.
 	waryFor = 30 * time.Second
 	// waryPause keeps attempts that fail at once from being used up in a moment.
-	waryPause = 150 * time.Millisecond
+	waryPause = 100 * time.Millisecond
+	// dialTrips is the round trips that a request on a new connection takes, and one to spare.
+	dialTrips = 4
 )
 
-// How long each attempt at a request waits. Each is made on a new connection. Small
-// requests take milliseconds, and just after a removal many short attempts find a
-// working API server sooner than a few long ones.
+// How long each attempt at a request waits, beyond what the distance takes. Each is
+// made on a new connection. Small requests take milliseconds, and just after a removal
+// many short attempts find a working API server sooner than a few long ones.
 var (
 	smallAttempts = []time.Duration{1500 * time.Millisecond, 5 * time.Second}
 	waryAttempts  = []time.Duration{400 * time.Millisecond, 600 * time.Millisecond, 800 * time.Millisecond, time.Second, time.Second, 3 * time.Second}
-	largeAttempts = []time.Duration{kube.RequestTimeout}
+	largeAttempts = []time.Duration{kube.RequestTimeout / 2, kube.RequestTimeout}
 )
+
+// line is the connections between two redials.
+type line struct {
+	// dropped ends when they are closed, and with it the requests on them. Left to
+	// itself, client-go would sleep for a second and then try again.
+	dropped context.Context
+	drop    context.CancelFunc
+}
+
+func newLine() line {
+	dropped, drop := context.WithCancel(context.Background())
+	return line{dropped, drop}
+}
 
 // Redial implements [Connection].
 func (a *API) Redial() {
 	a.mu.Lock()
 	a.wary = time.Now().Add(waryFor)
-	generation := a.redials
+	current := a.line
 	a.mu.Unlock()
-	a.redialSince(generation)
+	a.redial(current)
 }
 
-// redialSince redials unless another request already has, and reports whether it did.
-func (a *API) redialSince(generation int) bool {
+// redial does nothing if the line has been dropped already, so requests that fail together redial once.
+func (a *API) redial(failed line) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.redials != generation {
-		return false
-	}
-	if a.dialer != nil {
-		a.redials++
+	if a.dialer != nil && failed.dropped.Err() == nil {
+		failed.drop()
 		a.dialer.CloseAll()
+		a.line = newLine()
 	}
-	return true
 }
 
-func (a *API) status() (generation int, wary bool) {
+func (a *API) attempts(size requestSize) (timeouts []time.Duration, pause time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.redials, a.dialer != nil && time.Now().Before(a.wary)
+	switch {
+	case size == large:
+		return largeAttempts, 0
+	case a.dialer != nil && time.Now().Before(a.wary):
+		return waryAttempts, waryPause
+	}
+	return smallAttempts, 0
+}
+
+// attempt makes one request on the present line.
+func (a *API) attempt(ctx context.Context, timeout time.Duration, request func(context.Context) error) (used line, err error) {
+	a.mu.Lock()
+	used, timeout = a.line, timeout+dialTrips*a.roundTrip
+	a.mu.Unlock()
+	ctx, cancel := context.WithTimeout(kube.Quiet(ctx), timeout)
+	defer cancel()
+	defer context.AfterFunc(used.dropped, cancel)()
+
+	began := time.Now()
+	if err = request(ctx); err == nil {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if took := min(time.Since(began), time.Second); a.roundTrip == 0 || took < a.roundTrip {
+			a.roundTrip = took
+		}
+	}
+	return used, err
 }
 
 // send makes a request that is safe to repeat. Every write here has a precondition.
 func send[T any](ctx context.Context, a *API, size requestSize, request func(context.Context) (T, error)) (result T, err error) {
-	_, wary := a.status()
-	attempts := smallAttempts
-	if size == large {
-		attempts = largeAttempts
-	} else if wary {
-		attempts = waryAttempts
-	}
-	for i, timeout := range attempts {
-		generation, _ := a.status()
-		timed, cancel := context.WithTimeout(kube.Quiet(ctx), timeout)
-		result, err = request(timed)
-		quick := timed.Err() == nil
-		cancel()
+	timeouts, pause := a.attempts(size)
+	for {
+		var used line
+		used, err = a.attempt(ctx, timeouts[0], func(ctx context.Context) (err error) {
+			result, err = request(ctx)
+			return err
+		})
 		if err == nil || !transient(err) || ctx.Err() != nil {
-			break
+			return result, err
 		}
-		if a.redialSince(generation) && wary && quick && i < len(attempts)-1 {
-			select {
-			case <-ctx.Done():
-			case <-time.After(waryPause):
-			}
+		a.redial(used)
+		if timeouts = timeouts[1:]; len(timeouts) == 0 {
+			return result, err
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
 		}
 	}
-	return result, err
 }

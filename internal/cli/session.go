@@ -59,7 +59,7 @@ func (a *app) open(ctx context.Context, why purpose, options drain.Options) (_ *
 		return nil, configErr
 	}
 	if configErr == nil {
-		if config, err = s.connect(config, options); err != nil {
+		if err = s.connect(config, options); err != nil {
 			return nil, usage(err)
 		}
 	}
@@ -93,14 +93,15 @@ func checkNodesOnly(traits plan.Traits) error {
 	return nil
 }
 
-// connect returns the configuration for clients that share the session's connections.
-func (s *session) connect(config *rest.Config, options drain.Options) (_ *rest.Config, err error) {
+// connect makes the clients that are redialled together. A tunnel is not one of them:
+// once open it needs no datastore, so a redial would only lose it.
+func (s *session) connect(config *rest.Config, options drain.Options) (err error) {
 	if s.api, err = membership.Connect(config); err != nil {
-		return nil, err
+		return err
 	}
 	s.Cluster, s.Store, s.closers = s.api, s.api.Store(), append(s.closers, s.api)
 	s.Drainer, err = drain.New(s.api.Config(), options)
-	return s.api.Config(), err
+	return err
 }
 
 func (s *session) close() {

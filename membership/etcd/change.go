@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -26,24 +27,39 @@ func (c *Client) MoveLeader(ctx context.Context, from, to plan.MemberID) error {
 		return err
 	}
 	// The transfer takes a few milliseconds, but the reply waits for the next heartbeat.
+	// So ask the heir too, without waiting for each answer: from afar that would cost
+	// a round trip more.
 	ctx, abandon := context.WithCancel(ctx)
-	replied := make(chan struct{})
-	var reply error
-	go func() {
-		defer close(replied)
-		_, reply = pb.NewMaintenanceClient(leader).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(to)})
-	}()
-	defer func() { abandon(); <-replied }()
-
-	for pause := 500 * time.Microsecond; ; pause = min(pause*3/2, 50*time.Millisecond) {
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer abandon()
+	outcome := make(chan error, 1)
+	start := func(call func() (settled bool, err error)) {
+		calls.Add(1)
+		go func() {
+			defer calls.Done()
+			if settled, err := call(); settled {
+				select {
+				case outcome <- err:
+				default:
+				}
+			}
+		}()
+	}
+	start(func() (bool, error) {
+		_, err := pb.NewMaintenanceClient(leader).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(to)})
+		return true, rpctypes.Error(err)
+	})
+	for pause := time.Millisecond; ; pause = min(pause*5/4, 50*time.Millisecond) {
 		select {
-		case <-replied:
-			return rpctypes.Error(reply)
+		case err := <-outcome:
+			return err
 		case <-time.After(pause):
 		}
-		if state, err := pb.NewMaintenanceClient(heir).Status(ctx, &pb.StatusRequest{}); err == nil && state.Leader == uint64(to) {
-			return nil
-		}
+		start(func() (bool, error) {
+			state, err := pb.NewMaintenanceClient(heir).Status(ctx, &pb.StatusRequest{})
+			return err == nil && state.Leader == uint64(to), nil
+		})
 	}
 }
 

@@ -92,6 +92,15 @@ func New(config Config) (*Client, error) {
 	return c, nil
 }
 
+// Warm starts connecting to the endpoints, and returns at once.
+func (c *Client) Warm() {
+	for _, seed := range c.seeds {
+		if conn, _, err := c.link(seed).open(); err == nil {
+			conn.Connect()
+		}
+	}
+}
+
 // Close closes every connection.
 func (c *Client) Close() error {
 	c.mu.Lock()
