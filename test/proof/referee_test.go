@@ -22,6 +22,8 @@ type referee struct {
 	// sent is the last removal or request for a member, by its peer URL, since a
 	// request that still stands also removes the member that returns there.
 	sent map[string]sending
+	// requested is the check behind the last request, which is what stops etcd on RKE2.
+	requested map[string]int
 	// joined says how much of the log was written when a returning member first voted.
 	joined map[plan.MemberID]int
 
@@ -83,7 +85,7 @@ func majority(members []plan.Member, test func(plan.Member) bool) bool {
 // review looks at what a call, or the passing of time, has done.
 func (r *run) review(a *actor, call membershiptest.CallKind) {
 	if r.sent == nil {
-		r.sent, r.joined = map[string]sending{}, map[plan.MemberID]int{}
+		r.sent, r.requested, r.joined = map[string]sending{}, map[string]int{}, map[plan.MemberID]int{}
 	}
 	switch call {
 	case membershiptest.ReadCluster, membershiptest.ObserveEtcd, membershiptest.SaveRecord:
@@ -91,6 +93,9 @@ func (r *run) review(a *actor, call membershiptest.CallKind) {
 	case membershiptest.RemoveMember, membershiptest.PatchNode:
 		if m, listed := find(r.members, a.sending.Member); listed && a.sending.Irreversible() {
 			r.sent[m.PeerURLs[0]] = sending{a, a.sawEvents, a.sending.Kind == plan.RequestRemoval}
+			if a.sending.Kind == plan.RequestRemoval {
+				r.requested[m.PeerURLs[0]] = a.sawEvents
+			}
 		}
 		a.sending = plan.Step{}
 	}
@@ -161,8 +166,10 @@ func (r *run) reconsider(a *actor) {
 func (r *run) wasUnlucky(a *actor, call membershiptest.CallKind, before, after []plan.Member) bool {
 	checked := -1
 	for _, m := range before {
-		if now, _ := find(after, m.ID); works(m) && !works(now) {
-			if s, ok := r.sent[m.PeerURLs[0]]; ok {
+		if now, listed := find(after, m.ID); works(m) && !works(now) {
+			if at, ok := r.requested[m.PeerURLs[0]]; ok && listed {
+				checked = max(checked, at)
+			} else if s, ok := r.sent[m.PeerURLs[0]]; ok {
 				checked = max(checked, s.checked)
 			}
 		}

@@ -2,6 +2,7 @@ package proof
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/offramp/offramp/plan"
@@ -37,7 +38,7 @@ func checkScaleDown(w world, size int, t *tally) {
 		fail("is done with too many voters")
 	case p.Verdict == plan.Done:
 		t.counts["has nothing to do"]++
-	case p.Verdict != plan.Proceed && w.canShrink(0, size):
+	case p.Verdict != plan.Proceed && w.canShrink(0, w.choice(p), size):
 		fail("refuses what is safe, for " + string(p.Reason))
 	case p.Verdict != plan.Proceed:
 		t.counts["refuses"]++
@@ -101,13 +102,25 @@ func (w world) replay(steps []plan.Step, size int) (fault string, moves int) {
 	return "", moves
 }
 
+// choice returns the seats that a scale-down may be expected to choose from. Held hosts
+// are taken as the caller asked, so beside them only the order is in question.
+func (w world) choice(p plan.Plan) (seats set) {
+	held := w.count(0, func(s seat) bool { return s.life == plan.Held }) > 0
+	for i := range w.seats {
+		if !held || len(p.Victims) == 0 || slices.Contains(p.Victims, plan.Request{Host: w.host(i)}) {
+			seats |= 1 << i
+		}
+	}
+	return seats
+}
+
 // canShrink searches for an order of removals, each of them required, that reaches the size.
-func (w world) canShrink(gone set, size int) bool {
+func (w world) canShrink(gone, from set, size int) bool {
 	if w.count(gone, seat.voter) == size {
 		return gone != 0
 	}
 	for i, s := range w.seats {
-		if gone.has(i) || s.learner || i > 0 && s == w.seats[i-1] && !gone.has(i-1) {
+		if gone.has(i) || !from.has(i) || s.learner || i > 0 && s == w.seats[i-1] && from.has(i-1) && !gone.has(i-1) {
 			continue
 		}
 		if ruling, _ := w.around(i, gone).rule(); ruling != required {
@@ -119,7 +132,7 @@ func (w world) canShrink(gone set, size int) bool {
 				next.leader = j
 			}
 		}
-		if next.canShrink(gone|1<<i, size) {
+		if next.canShrink(gone|1<<i, from, size) {
 			return true
 		}
 	}
