@@ -195,3 +195,15 @@ func TestScaleDownGuards(t *testing.T) {
 		}
 	})
 }
+
+// A controller that removes its own member cannot acknowledge, so the request outlives
+// that member, and would remove the one that returns.
+func TestARequestForAnEarlierMemberIsWithdrawn(t *testing.T) {
+	s := world{seats: []seat{claimed, fine, dead}, leader: 1, traits: k3sTraits}.state()
+	s.Record.Removals[0].Member, s.Record.Removals[0].Gone = 9, true
+	s.Hosts[0].Node.Requested, s.Hosts[0].Node.RequestedFor = true, 9
+	p := removeFirst(t, s)
+	if step, _ := p.Next(); step.Kind != plan.WithdrawRequest {
+		t.Errorf("got %s %v", p, p.Steps)
+	}
+}
