@@ -41,10 +41,10 @@ type API struct {
 // Connect returns an API with connections of its own, so that it can redial, and
 // without client-go's default rate limit. It makes no request. Close it when done.
 func Connect(config *rest.Config) (*API, error) {
-	switch {
-	case config == nil:
-		return nil, errors.New("no rest.Config given")
-	case config.Transport != nil:
+	if err := kube.Check(config); err != nil {
+		return nil, err
+	}
+	if config.Transport != nil {
 		return nil, errors.New("a rest.Config with a Transport cannot be redialled; use WrapClient")
 	}
 	own := *config

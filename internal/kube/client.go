@@ -21,11 +21,8 @@ import (
 // concurrency, and the server has priority and fairness. A RateLimiter is only
 // ever set on purpose, and is kept.
 func Client(config *rest.Config) (kubernetes.Interface, error) {
-	if config == nil {
-		return nil, errors.New("no rest.Config given")
-	}
-	if config.Insecure {
-		return nil, errors.New("the kubeconfig does not verify the API server's certificate; give its certificate authority")
+	if err := Check(config); err != nil {
+		return nil, err
 	}
 	// Not rest.CopyConfig, which writes to the ExecProvider that it shares.
 	tuned := *config
@@ -36,6 +33,17 @@ func Client(config *rest.Config) (kubernetes.Interface, error) {
 		tuned.WarningHandlerWithContext = warningLogger{}
 	}
 	return kubernetes.NewForConfig(&tuned)
+}
+
+// Check refuses a configuration that is missing or does not verify the server.
+func Check(config *rest.Config) error {
+	if config == nil {
+		return errors.New("no rest.Config given")
+	}
+	if config.Insecure {
+		return errors.New("the kubeconfig does not verify the API server's certificate; give its certificate authority")
+	}
+	return nil
 }
 
 // Quiet keeps client-go from logging to stderr, as it does when ctx has no logger.

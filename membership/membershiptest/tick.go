@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -112,6 +113,12 @@ func (c *Cluster) addLearner(ctx context.Context, h *host) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	id, err := c.etcd.AddLearner(ctx, h.address)
+	// A call to a real etcd that timed out may have committed since.
+	for _, m := range c.etcd.Members() {
+		if err != nil && m.Name == "" && address.Host(m.PeerURLs[0]) == h.address {
+			id, err = m.ID, nil
+		}
+	}
 	if err == nil {
 		h.member, h.removedAt, h.learnerSince = id, time.Time{}, c.Now()
 		h.joins++

@@ -25,6 +25,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/offramp/offramp/internal/kube"
 )
 
 // Target says which pod leads to a Node's etcd. The zero value is the static pod
@@ -59,8 +61,8 @@ type Tunnel struct {
 
 // New returns a Tunnel through the API server of config. It makes no request.
 func New(config *rest.Config, target Target) (*Tunnel, error) {
-	if config == nil {
-		return nil, errors.New("port-forward: no rest.Config given")
+	if err := kube.Check(config); err != nil {
+		return nil, fmt.Errorf("port-forward: %w", err)
 	}
 	target.Namespace = cmp.Or(target.Namespace, metav1.NamespaceSystem)
 	target.Port = cmp.Or(target.Port, 2379)

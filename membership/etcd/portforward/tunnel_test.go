@@ -378,6 +378,9 @@ func TestBadInput(t *testing.T) {
 	if _, err := portforward.New(nil, portforward.Target{}); err == nil {
 		t.Error("New accepted no config")
 	}
+	if _, err := portforward.New(&rest.Config{TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, portforward.Target{}); err == nil {
+		t.Error("New accepted a config that does not verify the server")
+	}
 	tunnel, err := portforward.New(config, portforward.Target{})
 	if err != nil {
 		t.Fatal(err)
