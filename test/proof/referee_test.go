@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -250,10 +251,6 @@ func (r *run) conclude() {
 	if len(r.failures) > 0 {
 		return
 	}
-	if r.heldDown != 0 {
-		// The other removal is probably waiting for this one, and the two would wait for ever.
-		r.fail("holds the removal of a member that is down for another removal")
-	}
 	blocked := slices.ContainsFunc(r.ends, func(end string) bool { return !strings.Contains(end, string(plan.Done)) })
 	for _, v := range r.Violations() {
 		// A removal that is blocked still has the member on its books.
@@ -266,4 +263,24 @@ func (r *run) conclude() {
 			r.fail("leaves a finished removal in the record")
 		}
 	}
+	if r.heldDown != 0 && !r.abortFrees(r.heldDown) {
+		r.fail("holds the removal of a member that is down, even once the other is aborted")
+	}
+}
+
+// abortFrees follows the remedy for a removal that waits for another. The other is
+// waiting for this one, so if aborting it does not help, both wait for ever.
+func (r *run) abortFrees(id plan.MemberID) bool {
+	r.Intercept(nil)
+	ctx, remover := context.Background(), r.Remover()
+	for _, e := range r.Record().Removals {
+		if e.Member != id && e.Host != "" {
+			if _, err := remover.Abort(ctx, plan.Request{Host: e.Host}); err != nil {
+				return false
+			}
+		}
+	}
+	r.Advance(pastDoubt)
+	p, _, err := remover.Plan(ctx, plan.Request{Member: id})
+	return err == nil && p.Verdict == plan.Proceed
 }
