@@ -122,13 +122,19 @@ func (r *removal) refuse(p Plan, o *obstacle) Plan {
 	if o.voidsSteps() || r.seat != nil && !p.After.Holds() {
 		p.Steps = nil
 	}
-	if r.seat != nil && r.host != nil && r.host.requested() && !r.entry.Requested.IsZero() && r.Etcd.Linearizable {
+	if r.seat != nil && r.ourRequestStands() && r.Etcd.Linearizable {
 		p.Steps = slices.Insert(p.Steps, 0, Step{Kind: WithdrawRequest, Host: r.host.Name, Member: r.seat.ID})
 	}
 	if o.verdict == Wait && r.index < 0 {
 		p.Record = r.record.with(-1, r.entry) // Only so that the wait has a deadline.
 	}
 	return r.hold(p, o)
+}
+
+// ourRequestStands also knows a request that was never acknowledged, and that now
+// threatens the member with which the host has returned.
+func (r *removal) ourRequestStands() bool {
+	return r.host != nil && r.host.requested() && (!r.entry.Requested.IsZero() || r.entry.covers(r.host.Node.RequestedFor))
 }
 
 func (r *removal) finish(p Plan) Plan {

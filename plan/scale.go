@@ -78,8 +78,8 @@ type candidate struct {
 	request Request
 	id      MemberID
 	// host is the zero value for a member that has none.
-	host                                      Host
-	learner, stale, dead, down, leader, mayGo bool
+	host                                              Host
+	learner, stale, dead, down, leader, mayGo, counts bool
 }
 
 func (c candidate) wanted() bool { return c.stale || c.down || c.host.Life != Running || c.host.Marked }
@@ -94,7 +94,8 @@ func (v *view) candidates() []candidate {
 	for s := range v.all() {
 		c := candidate{
 			request: Request{Member: s.ID}, id: s.ID, learner: s.Role == Learner, leader: s.ID != 0 && s.ID == v.Etcd.Leader,
-			stale: v.leftover(s) || s.Role == Learner && v.stalled(s), dead: s.Health == Unreachable || s.Health == Unhealthy, down: v.down(s), mayGo: s.mayGo,
+			stale: v.leftover(s) || s.Role == Learner && v.stalled(s),
+			dead:  s.Health == Unreachable || s.Health == Unhealthy, down: v.down(s), mayGo: s.mayGo, counts: s.counts,
 		}
 		if s.host != nil {
 			c.request, c.host = Request{Host: s.host.Name}, *s.host
@@ -124,7 +125,9 @@ func (v *view) chooseVictims(n int) ([]candidate, error) {
 		victims, state = append(victims, rest[i]), next
 		rest = slices.Delete(rest, i, i+1)
 	}
-	order := func(c candidate) []int { return ranks(!c.stale && !c.dead, !c.down, c.leader, c.host.JoinTarget) }
+	order := func(c candidate) []int {
+		return ranks(!c.stale && !c.dead, !c.down, c.counts, c.leader, c.host.JoinTarget)
+	}
 	slices.SortStableFunc(victims, func(a, b candidate) int { return slices.Compare(order(a), order(b)) })
 	return victims, nil
 }
