@@ -48,8 +48,8 @@ versions:
 	.ci/versions
 
 bench: tools
-	go test $(BENCH) ./plan
-	go test -p 1 -tags e2e $(BENCH) -benchtime 1x ./test/bench ./drain ./cmd/offramp ./examples/reconciler
+	go test $(BENCH) -p 1 ./plan ./cmd/offramp
+	go test -p 1 -tags e2e $(BENCH) -benchtime 1x ./test/bench ./drain ./examples/reconciler
 
 bench-kubeadm: $(BIN)/etcd-3.6 command
 	go test -tags kubeadm $(BENCH) -benchtime 1x ./test/kubeadm
