@@ -1,4 +1,4 @@
-// Package earlygc, once imported, puts off a program's first garbage collection.
+// Package earlygc puts off the first garbage collection of a program that imports it.
 //
 // client-go allocates enough as it initialises to start one, which takes a quarter of
 // a short run. main would be too late to prevent that. Packages initialise in order of
