@@ -5,7 +5,7 @@
 BIN := $(CURDIR)/.bin
 ETCD := $(BIN)/etcd-3.5 $(BIN)/etcd-3.6 $(BIN)/etcd-3.7 $(BIN)/etcdctl
 BENCH := -run '^$$' -bench . -timeout 30m
-E2E_FILES = $(shell grep -rl --include '*_test.go' '^//go:build e2e' .)
+E2E_FILES = $(shell grep -rl --include '*_test.go' '^//go:build e2e' . | xargs grep -l '^func Test')
 E2E_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' $(E2E_FILES) | paste -sd '|' -)
 export OFFRAMP_BIN := $(BIN)/offramp
 
