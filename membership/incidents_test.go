@@ -103,7 +103,11 @@ var naive = map[string]func(context.Context, *testing.T, *realtest.Cluster){
 func TestIncidentsOnRealEtcd(t *testing.T) {
 	t.Parallel()
 	tests := map[string]func(*testing.T){}
-	for _, incident := range membershiptest.Incidents() {
+	incidents := membershiptest.Incidents()
+	if testing.Short() {
+		incidents = incidents[:1]
+	}
+	for _, incident := range incidents {
 		tests[incident.Name+"/naive"] = func(t *testing.T) {
 			ctx, c := realtest.ForTest(t, incident.Options)
 			naive[incident.Name](ctx, t, c)

@@ -34,13 +34,15 @@ func wantMembers(t *testing.T, c *membershiptest.Cluster, want ...string) {
 func TestOnRealEtcd(t *testing.T) {
 	t.Parallel()
 	tests := map[string]func(*testing.T){
-		"a frozen member":                 testFrozenMember,
-		"the alarm of a removed member":   testAlarmIsDisarmed,
-		"two callers, three voters":       func(t *testing.T) { testTwoCallers(t, 3, false) },
-		"two callers, one of four frozen": func(t *testing.T) { testTwoCallers(t, 4, true) },
+		"a frozen member":               testFrozenMember,
+		"the alarm of a removed member": testAlarmIsDisarmed,
+		"two callers, three voters":     func(t *testing.T) { testTwoCallers(t, 3, false) },
 	}
-	for _, name := range []string{"kubeadm", "k3s-clears", "rke2-keeps"} {
-		tests["five to one/"+name] = func(t *testing.T) { testFiveToOne(t, membershiptest.Distros()[name]) }
+	if !testing.Short() {
+		tests["two callers, one of four frozen"] = func(t *testing.T) { testTwoCallers(t, 4, true) }
+		for _, name := range []string{"kubeadm", "k3s-clears", "rke2-keeps"} {
+			tests["five to one/"+name] = func(t *testing.T) { testFiveToOne(t, membershiptest.Distros()[name]) }
+		}
 	}
 	realtest.Together(t, tests)
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 )
 
+// steady costs little when idle, and keeps its leader on a busy machine.
+var steady = etcdtest.Timing{Heartbeat: 100 * time.Millisecond, Election: 2 * time.Second}
+
 // Cluster is a model over embedded etcd members with mutual TLS.
 type Cluster struct {
 	*membershiptest.Cluster
@@ -18,7 +21,9 @@ type Cluster struct {
 
 // Start returns once etcd accepts changes of membership.
 func Start(ctx context.Context, options membershiptest.Options) (*Cluster, error) {
-	members, err := etcdtest.New(ctx, etcdtest.Options{Names: options.Distro.MemberNames(cmp.Or(options.Servers, 3)), TLS: true})
+	members, err := etcdtest.New(ctx, etcdtest.Options{
+		Names: options.Distro.MemberNames(cmp.Or(options.Servers, 3)), TLS: true, Timing: steady,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -18,8 +18,13 @@ import (
 
 // Lead moves etcd's leadership to a host.
 func (c *Cluster) Lead(ctx context.Context, name string) (err error) {
-	c.with(name, func(h *host) { err = c.etcd.MoveLeader(ctx, h.member) })
-	return err
+	for {
+		err = c.etcd.MoveLeader(ctx, c.ID(name))
+		if c.memory != nil || !errors.Is(err, rpctypes.ErrNotLeader) || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(reaction) // A real etcd is holding an election.
+	}
 }
 
 // Join starts a new server and joins it as kubeadm does: as a learner, then promoted,

@@ -27,7 +27,7 @@ func TestScenarios(t *testing.T) {
 func TestScenariosSurviveACrashAfterAnyWrite(t *testing.T) {
 	for _, s := range membershiptest.Scenarios() {
 		t.Run(s.Name, func(t *testing.T) {
-			for write := 1; write <= 12; write++ {
+			for write := 1; write <= 12 && (write <= 2 || !testing.Short()); write++ {
 				c := membershiptest.ForTest(t, s.Options)
 				err := s.PlayOn(t.Context(), c, func(ctx context.Context, r *membership.Remover, act membershiptest.Act) (plan.Plan, error) {
 					c.CrashAfter(write)

@@ -19,7 +19,7 @@ const (
 	// notReadyAfter is how long a Node goes on saying Ready once its kubelet is silent.
 	notReadyAfter = 45 * time.Second
 	// callTimeout bounds the model's own calls to a real etcd.
-	callTimeout  = 3 * time.Second
+	callTimeout  = 5 * time.Second
 	startTimeout = time.Minute
 )
 
