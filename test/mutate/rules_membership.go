@@ -25,7 +25,7 @@ var membershipRules = map[string][]edit{
 	},
 	"membership/record.go": {
 		{"a conflict means looking again",
-			"return p, false, cmp.Or(ctx.Err(), err)", "return p, true, ctx.Err()"},
+			"return p, false, cmp.Or(ctx.Err(), err)", "return p, true, cmp.Or(ctx.Err())"},
 		{"nothing happens if the record cannot be written",
 			"err)), false, nil", "err)), true, nil"},
 		{"no host stops without the record",
