@@ -97,8 +97,8 @@ func worthTrying(name string, m plan.Member, listed bool, model *memoryEtcd) boo
 		return !frozen && (!degraded || version.Version == "3.6.6")
 	case "start":
 		return listed && !frozen && m.Health != plan.Healthy
-	case "promote": // A learner that has stopped counts as caught up for as long as nothing is written.
-		return !listed || m.Role == plan.Voter || m.Health == plan.Healthy || m.Name == ""
+	case "promote": // The answer for a member that has stopped depends on how much has been written since.
+		return !listed || m.Health == plan.Healthy || m.Name == ""
 	case "lead":
 		return m.Role != plan.Voter || m.Health == plan.Healthy
 	case "kill", "freeze":
