@@ -36,6 +36,9 @@ type Target struct {
 	// starts a new drain. If it is zero, Run starts a new drain and Pass
 	// continues the one recorded on the Node.
 	Since time.Time
+	// ReturnAfter, if positive, has Run stop sending evictions after this long, and return
+	// Waiting once those sent are answered. Run again with the same Since to go on.
+	ReturnAfter time.Duration
 }
 
 func (t Target) validate() error {

@@ -88,7 +88,10 @@ func (j *job) run(ctx context.Context) (Report, error) {
 // loop is the drain. Pass leaves it when its evictions have been answered; Run
 // stays for the watches.
 func (j *job) loop(ctx context.Context) (Report, error) {
-	began := time.Now()
+	began, limit := time.Now(), j.target.ReturnAfter
+	if j.mode == onePass {
+		limit = passLimit
+	}
 	var reported time.Time
 	timer := time.NewTimer(tick)
 	defer timer.Stop()
@@ -101,7 +104,8 @@ func (j *job) loop(ctx context.Context) (Report, error) {
 		}
 		now := time.Now()
 		s := j.survey(now)
-		spacing := (j.mode == untilDone || now.Sub(began) < passLimit) && j.dispatch(ctx, s, now)
+		overtime := limit > 0 && now.Sub(began) >= limit
+		spacing := !overtime && j.dispatch(ctx, s, now)
 		idle := j.inFlight == 0 && !spacing
 
 		if !s.evicting() {
@@ -120,7 +124,7 @@ func (j *job) loop(ctx context.Context) (Report, error) {
 		due := now.Sub(reported) >= tick
 		if due || !s.evicting() || idle && j.mode == onePass {
 			report := j.report(s, now)
-			if report.State == Done || idle && (report.State == Blocked || j.mode == onePass) {
+			if report.State == Done || idle && (report.State == Blocked || j.mode == onePass || overtime) {
 				return report, nil
 			}
 			if due {

@@ -3,6 +3,7 @@ package drain
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -15,6 +16,10 @@ import (
 // Annotation holds the drain's record on a Node, as JSON with a format version:
 // whose cordon it is, when each phase began, and which pods came back.
 const Annotation = "offramp.io/drain"
+
+// ErrAnnotation is wrapped by the error for an [Annotation] that cannot be read. Trying
+// again does not help.
+var ErrAnnotation = errors.New("annotation " + Annotation)
 
 const (
 	recordVersion = 1
@@ -62,10 +67,10 @@ func readRecord(node *corev1.Node) (record, error) {
 	}
 	var r record
 	if err := json.Unmarshal([]byte(text), &r); err != nil {
-		return record{}, fmt.Errorf("annotation %s is damaged; remove it: %w", Annotation, err)
+		return record{}, fmt.Errorf("%w is damaged; remove it: %w", ErrAnnotation, err)
 	}
 	if r.Version != recordVersion {
-		return record{}, fmt.Errorf("annotation %s has format version %d, not %d; use the release that wrote it, or remove it", Annotation, r.Version, recordVersion)
+		return record{}, fmt.Errorf("%w has format version %d, not %d; use the release that wrote it, or remove it", ErrAnnotation, r.Version, recordVersion)
 	}
 	if foreign := foreignCordon(node); foreign != "" && foreign != r.ForeignCordon {
 		return record{}, nil
