@@ -6,6 +6,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"net/http"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -32,7 +33,17 @@ func Client(config *rest.Config) (kubernetes.Interface, error) {
 	if tuned.WarningHandler == nil && tuned.WarningHandlerWithContext == nil {
 		tuned.WarningHandlerWithContext = warningLogger{}
 	}
-	return kubernetes.NewForConfig(&tuned)
+	if tuned.UserAgent == "" {
+		tuned.UserAgent = rest.DefaultKubernetesUserAgent()
+	}
+	client, err := rest.HTTPClientFor(&tuned)
+	if err != nil {
+		return nil, err
+	}
+	if tuned.ExecProvider != nil {
+		client = &http.Client{Transport: Interruptible(client.Transport), Timeout: client.Timeout}
+	}
+	return kubernetes.NewForConfigAndClient(&tuned, client)
 }
 
 // Check refuses a configuration that is missing or does not verify the server.

@@ -1,7 +1,9 @@
 package kube
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -19,7 +21,14 @@ const RequestTimeout = 30 * time.Second
 const (
 	firstPause   = 50 * time.Millisecond
 	longestPause = 2 * time.Second
+
+	// A watch that has been quiet for this long, or for quietPerList times what a list
+	// takes if that is more, is checked by a list.
+	shortestQuiet = 2 * time.Second
+	quietPerList  = 20
 )
+
+var errQuiet = errors.New("the watch is quiet")
 
 // Object is a pointer to an API type, such as *corev1.Pod.
 type Object interface {
@@ -106,25 +115,27 @@ type Change[T Object] struct {
 // Follow calls notify with each change after version, in order, until ctx ends.
 // With an empty version it starts with a Reset. It resumes a watch that the
 // server closes, and lists again after an error, so that a user who may list
-// but not watch is served by polling.
+// but not watch is served by polling. So is one whose proxy holds a watch's
+// events back, which nothing tells from a collection that does not change.
 func (s Source[T]) Follow(ctx context.Context, version string, notify func(Change[T])) {
-	var pause time.Duration
+	pause, quiet := time.Duration(0), shortestQuiet
 	for {
 		began, from := time.Now(), version
 		var err error
 		if version == "" {
 			var items []T
 			if items, version, err = s.List(ctx); err == nil {
+				quiet = max(shortestQuiet, quietPerList*time.Since(began))
 				notify(Change[T]{Reset: true, Updated: items})
 			}
 		}
 		if err == nil {
-			version, err = s.stream(ctx, version, notify)
+			version, err = s.stream(ctx, version, quiet, notify)
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		if err != nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+		if err != nil && !errors.Is(err, errQuiet) && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
 			notify(Change[T]{Err: err})
 		}
 		if err != nil {
@@ -145,7 +156,13 @@ func (s Source[T]) Follow(ctx context.Context, version string, notify func(Chang
 }
 
 // stream runs one watch to its end and returns the last version seen.
-func (s Source[T]) stream(ctx context.Context, version string, notify func(Change[T])) (string, error) {
+func (s Source[T]) stream(ctx context.Context, version string, quiet time.Duration, notify func(Change[T])) (_ string, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := time.AfterFunc(quiet, func() { cancel(errQuiet) })
+	defer timer.Stop()
+	defer func() { err = cmp.Or(context.Cause(ctx), err) }()
+
 	options := s.options
 	options.ResourceVersion, options.ResourceVersionMatch = version, ""
 	options.Limit, options.AllowWatchBookmarks = 0, true
@@ -171,6 +188,7 @@ func (s Source[T]) stream(ctx context.Context, version string, notify func(Chang
 			return version, err
 		}
 		version = item.GetResourceVersion()
+		timer.Reset(quiet)
 		switch event.Type {
 		case watch.Added, watch.Modified:
 			notify(Change[T]{Updated: []T{item}})

@@ -19,6 +19,8 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
+
+	"github.com/offramp/offramp/internal/kube"
 )
 
 const (
@@ -70,6 +72,9 @@ func newUpgrader(config *rest.Config) (*upgrader, error) {
 	}
 	if u.webSocket, err = rest.HTTPWrappersForConfig(config, guarded(u.openWebSocket)); err != nil {
 		return nil, err
+	}
+	if config.ExecProvider != nil {
+		u.plain, u.webSocket = kube.Interruptible(u.plain), kube.Interruptible(u.webSocket)
 	}
 	return u, nil
 }
