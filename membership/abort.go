@@ -37,10 +37,15 @@ func (d *driver) abort(ctx context.Context) (plan.Plan, error) {
 	for ; len(p.Steps) > 0; p.Steps = p.Steps[1:] {
 		d.report(ctx, p)
 		switch step := p.Steps[0]; {
-		case step.Kind == plan.WithdrawRequest:
+		case step.Kind != plan.Uncordon:
 			err = d.annotate(ctx, step)
 		case d.Drainer != nil:
-			_, err = d.Drainer.Abort(ctx, d.drainTarget(step))
+			_, err = d.Drainer.Abort(ctx, d.drainTarget(p, step))
+		default:
+			p.Findings = append(p.Findings, plan.Finding{
+				Reason: plan.CannotUndo, Object: plan.Object{Kind: "Host", Name: step.Host},
+				Message: step.Host + " stays cordoned, as the Remover has no Drainer", Remedy: "uncordon it",
+			})
 		}
 		if nodeChanged(err) {
 			return p, ErrConflict

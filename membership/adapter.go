@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/plan"
@@ -32,6 +33,17 @@ type Requester interface {
 	Withdraw() Annotations
 }
 
+// Tidier is also implemented by an [Adapter] whose distro would be left in disorder by a
+// request, or by the release of its finalizers.
+type Tidier interface {
+	// KeepName returns the change that marks a request for the named member as answered,
+	// and leaves that name on the Node.
+	KeepName(member string) Annotations
+	// Forget does what the distro's finalizers on the Node would have: it names a ConfigMap,
+	// and returns the edit that takes the Node out of it. The edit is nil if there is none to make.
+	Forget(*corev1.Node) (name types.NamespacedName, edit func(*corev1.ConfigMap) (changed bool))
+}
+
 // Annotations is a change to annotations. A nil value deletes its key.
 type Annotations map[string]*string
 
@@ -48,6 +60,8 @@ type Objects struct {
 	Nodes      []corev1.Node
 	Pods       []corev1.Pod
 	ConfigMaps []corev1.ConfigMap
+	// APIServers is the EndpointSlice default/kubernetes, or nil. [Assemble] reads it.
+	APIServers *discoveryv1.EndpointSlice
 }
 
 // Description is what an [Adapter] makes of [Objects].
@@ -56,6 +70,12 @@ type Description struct {
 	Datastore Datastore
 	// Endpoints are the cluster's own addresses for its API, as URLs or HOST:PORT.
 	Endpoints []string
+	// DatastoreEndpoints are the URLs at which the API servers reach an external etcd.
+	DatastoreEndpoints []string
+	// Recognised says that the objects are this distro's, even if no Node bears its marks.
+	Recognised bool
+	// Unchecked says what a missing object leaves unknown.
+	Unchecked []string
 }
 
 // Datastore says where a cluster keeps its data.
@@ -65,7 +85,7 @@ type Datastore int
 const (
 	// StackedEtcd: control-plane hosts run the etcd members.
 	StackedEtcd Datastore = iota
-	// External: the cluster's configuration names a datastore elsewhere.
+	// External: the cluster's configuration names a datastore that the distro does not manage.
 	External
 	// NoEtcdSeen: no Node shows any sign of etcd. It counts as External unless etcd answers.
 	NoEtcdSeen

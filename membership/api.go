@@ -11,6 +11,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
@@ -29,11 +30,13 @@ type API struct {
 	server string
 	// dialer is nil when the connections are the caller's.
 	dialer *connrotation.Dialer
+	// logIn waits for the kubeconfig's credential plugin, if it has one.
+	logIn func(context.Context) error
 
 	mu   sync.Mutex
 	line line
-	// roundTrip is the quickest answer so far.
-	roundTrip time.Duration
+	// roundTrip is the quickest answer so far, and lastWrite is how long the latest write took.
+	roundTrip, lastWrite time.Duration
 	// wary is until when a balancer may be sending connections to a dead API server.
 	wary time.Time
 }
@@ -68,7 +71,11 @@ func Connect(config *rest.Config) (*API, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &API{client: client, config: &own, server: own.Host, dialer: dialer, line: newLine()}, nil
+	logIn, err := kube.LogIn(&own)
+	if err != nil {
+		return nil, err
+	}
+	return &API{client: client, config: &own, server: own.Host, dialer: dialer, logIn: logIn, line: newLine()}, nil
 }
 
 // WrapClient returns an API over the caller's client, which is connected to the given
@@ -153,9 +160,24 @@ func (a *API) ConfigMap(ctx context.Context, name types.NamespacedName) (*corev1
 	})
 }
 
+// EndpointSlice implements [Reader].
+func (a *API) EndpointSlice(ctx context.Context, name types.NamespacedName) (*discoveryv1.EndpointSlice, error) {
+	return send(ctx, a, small, func(ctx context.Context) (*discoveryv1.EndpointSlice, error) {
+		return a.client.DiscoveryV1().EndpointSlices(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	})
+}
+
+// UpdateConfigMap implements [NodeWriter].
+func (a *API) UpdateConfigMap(ctx context.Context, config *corev1.ConfigMap) error {
+	_, err := send(ctx, a, write, func(ctx context.Context) (*corev1.ConfigMap, error) {
+		return a.client.CoreV1().ConfigMaps(config.Namespace).Update(ctx, config, metav1.UpdateOptions{})
+	})
+	return err
+}
+
 // PatchNode implements [NodeWriter].
 func (a *API) PatchNode(ctx context.Context, name string, kind types.PatchType, patch []byte) error {
-	_, err := send(ctx, a, small, func(ctx context.Context) (*corev1.Node, error) {
+	_, err := send(ctx, a, write, func(ctx context.Context) (*corev1.Node, error) {
 		return a.client.CoreV1().Nodes().Patch(ctx, name, kind, patch, metav1.PatchOptions{})
 	})
 	return err
@@ -163,7 +185,7 @@ func (a *API) PatchNode(ctx context.Context, name string, kind types.PatchType, 
 
 // DeleteNode implements [NodeWriter].
 func (a *API) DeleteNode(ctx context.Context, name string, uid types.UID) error {
-	_, err := send(ctx, a, small, func(ctx context.Context) (struct{}, error) {
+	_, err := send(ctx, a, write, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, a.client.CoreV1().Nodes().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid)))
 	})
 	return err
@@ -179,9 +201,9 @@ func (l apiLeases) Get(ctx context.Context, name string, o metav1.GetOptions) (*
 }
 
 func (l apiLeases) Create(ctx context.Context, lease *coordinationv1.Lease, o metav1.CreateOptions) (*coordinationv1.Lease, error) {
-	return send(ctx, l.api, small, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Create(ctx, lease, o) })
+	return send(ctx, l.api, write, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Create(ctx, lease, o) })
 }
 
 func (l apiLeases) Update(ctx context.Context, lease *coordinationv1.Lease, o metav1.UpdateOptions) (*coordinationv1.Lease, error) {
-	return send(ctx, l.api, small, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Update(ctx, lease, o) })
+	return send(ctx, l.api, write, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Update(ctx, lease, o) })
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	discoveryv1 "k8s.io/api/discovery/v1"
+
 	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/plan"
 )
@@ -15,27 +17,64 @@ import (
 //
 // An inventory that is not empty must list every control-plane host.
 func Assemble(adapter Adapter, objects Objects, inventory []plan.Host, etcd plan.Etcd) (plan.State, error) {
+	d, err := describe(adapter, objects)
+	if err != nil {
+		return plan.State{}, err
+	}
+	return d.state(adapter, objects, inventory, etcd), nil
+}
+
+func describe(adapter Adapter, objects Objects) (Description, error) {
 	d, err := adapter.Describe(objects)
 	if err != nil {
-		return plan.State{}, fmt.Errorf("reading the %s cluster: %w", adapter.Name(), err)
+		return d, fmt.Errorf("reading the %s cluster: %w", adapter.Name(), err)
 	}
+	return d, nil
+}
+
+func (d Description) state(adapter Adapter, objects Objects, inventory []plan.Host, etcd plan.Etcd) plan.State {
+	_, tidies := adapter.(Tidier)
 	state := plan.State{
+		KeepsNames:        tidies,
 		Distro:            adapter.Name(),
 		Traits:            adapter.Traits(),
-		ExternalDatastore: d.Datastore == External || d.Datastore == NoEtcdSeen && len(etcd.Members) == 0,
+		ExternalDatastore: d.external(etcd),
 		Etcd:              etcd,
 		Hosts:             merge(d.Hosts, inventory),
 		HostsKnown:        true,
 		Inventoried:       len(inventory) > 0,
+		Published:         readyAddresses(objects.APIServers),
+		Unchecked:         d.Unchecked,
 	}
 	for _, endpoint := range d.Endpoints {
 		state.Endpoints = append(state.Endpoints, endpointAt(plan.ClusterEndpoint, endpoint))
 	}
-	return state, nil
+	for _, endpoint := range d.DatastoreEndpoints {
+		e := endpointAt(plan.DatastoreEndpoint, endpoint)
+		e.Port = address.Port(endpoint)
+		state.Endpoints = append(state.Endpoints, e)
+	}
+	return state
+}
+
+func (d Description) external(etcd plan.Etcd) bool {
+	return d.Datastore == External || d.Datastore == NoEtcdSeen && len(etcd.Members) == 0
 }
 
 func endpointAt(kind plan.EndpointKind, location string) plan.Endpoint {
 	return plan.Endpoint{Kind: kind, Addresses: []string{address.Host(location)}}
+}
+
+func readyAddresses(slice *discoveryv1.EndpointSlice) (addresses []string) {
+	if slice == nil {
+		return nil
+	}
+	for _, e := range slice.Endpoints {
+		if ready := e.Conditions.Ready; ready == nil || *ready { // The API says to take nil for true.
+			addresses = append(addresses, e.Addresses...)
+		}
+	}
+	return addresses
 }
 
 // merge joins each listed host to its Node. A Node can register some time before its
@@ -122,7 +161,8 @@ func withNode(h, node plan.Host) plan.Host {
 	h.MemberName, h.MemberAddress = cmp.Or(node.MemberName, h.MemberName), cmp.Or(node.MemberAddress, h.MemberAddress)
 	h.Machine, h.ProviderID = cmp.Or(h.Machine, node.Machine), cmp.Or(h.ProviderID, node.ProviderID)
 	h.FailureDomain = cmp.Or(h.FailureDomain, node.FailureDomain)
-	h.JoinTarget = h.JoinTarget || node.JoinTarget
+	h.APIAddress, h.AnyMember = node.APIAddress, node.AnyMember
+	h.JoinTarget, h.Founder = h.JoinTarget || node.JoinTarget, node.Founder
 	own := slices.DeleteFunc(slices.Clone(h.Addresses), func(a string) bool { return slices.Contains(node.Addresses, a) })
 	h.Addresses = slices.Concat(node.Addresses, own)
 	if h.Created.IsZero() {

@@ -11,9 +11,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/drain"
 )
 
 // Cluster is the Kubernetes API of the cluster that hosts leave. [*API] implements it.
@@ -30,10 +33,13 @@ type Reader interface {
 	Nodes(context.Context, metav1.ListOptions) ([]corev1.Node, error)
 	Pods(ctx context.Context, namespace, labelSelector string) ([]corev1.Pod, error)
 	ConfigMap(context.Context, types.NamespacedName) (*corev1.ConfigMap, error)
+	EndpointSlice(context.Context, types.NamespacedName) (*discoveryv1.EndpointSlice, error)
 }
 
-// NodeWriter changes Nodes.
+// NodeWriter changes Nodes, and what the distro keeps about them.
 type NodeWriter interface {
+	// UpdateConfigMap replaces the ConfigMap only if it still has that resource version.
+	UpdateConfigMap(context.Context, *corev1.ConfigMap) error
 	PatchNode(ctx context.Context, name string, kind types.PatchType, patch []byte) error
 	// DeleteNode deletes the Node only if it has that UID.
 	DeleteNode(ctx context.Context, name string, uid types.UID) error
@@ -88,5 +94,5 @@ func transient(err error) bool {
 		return code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
 	}
 	var untrusted *tls.CertificateVerificationError
-	return !errors.As(err, &untrusted) && !errors.Is(err, errUnreadable)
+	return !errors.As(err, &untrusted) && !errors.Is(err, errUnreadable) && !errors.Is(err, drain.ErrAnnotation)
 }

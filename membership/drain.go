@@ -3,7 +3,6 @@ package membership
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -18,25 +17,37 @@ import (
 // The member or its kubelet may die meanwhile, which changes the order of the steps.
 const drainSlice = 10 * time.Second
 
-func (d *driver) drainTarget(step plan.Step) drain.Target {
+func (d *driver) drainTarget(p plan.Plan, step plan.Step) drain.Target {
 	h := d.seen.host(step.Host)
-	return drain.Target{Node: h.NodeName, UID: types.UID(h.Node.UID), KubeletCutOff: step.KubeletCutOff}
+	return drain.Target{Node: h.NodeName, UID: types.UID(h.Node.UID), KubeletCutOff: step.KubeletCutOff, Since: p.DrainBegan()}
+}
+
+// recheckDrain spares a plan its drain, if one finished earlier and the Node is still empty.
+// It passes on the error of the planning before it.
+func (d *driver) recheckDrain(ctx context.Context, p plan.Plan, err error) (plan.Plan, error) {
+	step, ready := p.Next()
+	if err != nil || !ready || !step.Recheck || d.Drainer == nil {
+		return p, err
+	}
+	// The plan is for a new drain. The preview is of the old one, with what that passed over.
+	stored := p
+	stored.Record = d.seen.stored
+	target := d.drainTarget(stored, step)
+	if report, err := d.Drainer.Preview(ctx, target); err != nil || report.State != drain.Done {
+		return p, ctx.Err() // The drain itself will say what is in the way.
+	}
+	d.drained = target.UID
+	return d.replan()
 }
 
 func (d *driver) drain(ctx context.Context, p plan.Plan, step plan.Step) (*plan.Plan, error) {
 	// Once the member is gone, the watch for its return must not be held up.
 	waits := d.blocking && !p.MemberGone()
-	var report drain.Report
-	var err error
+	run, target := d.Drainer.Pass, d.drainTarget(p, step)
 	if waits {
-		slice, cancel := context.WithTimeout(ctx, drainSlice)
-		defer cancel()
-		if report, err = d.Drainer.Run(slice, d.drainTarget(step)); errors.Is(err, context.DeadlineExceeded) && len(report.Blockers) > 0 {
-			err = nil
-		}
-	} else {
-		report, err = d.Drainer.Pass(ctx, d.drainTarget(step))
+		run, target.ReturnAfter = d.Drainer.Run, drainSlice
 	}
+	report, err := run(ctx, target)
 	if ctx.Err() != nil && len(report.Blockers) > 0 {
 		d.last = p.Hold(plan.Wait, drainFinding(report.Blockers[0], report.String()), d.now(), d.Policy)
 	}
@@ -44,8 +55,8 @@ func (d *driver) drain(ctx context.Context, p plan.Plan, step plan.Step) (*plan.
 		return d.apiFailure(ctx, p, step, err)
 	}
 	if report.State == drain.Done {
-		d.finished, d.req.SkipDrain = append(d.finished, step), true
-		d.warnings = drainWarnings(report)
+		d.finish(step)
+		d.drained, d.warnings = target.UID, drainWarnings(report)
 		return nil, nil
 	}
 
@@ -57,7 +68,7 @@ func (d *driver) drain(ctx context.Context, p plan.Plan, step plan.Step) (*plan.
 			verdict = plan.Wait
 		}
 	}
-	held := p.Hold(verdict, drainFinding(report.Blockers[0], report.String()), d.now(), d.Policy)
+	held := p.DrainLeft(left(report)).Hold(verdict, drainFinding(report.Blockers[0], report.String()), d.now(), d.Policy)
 	held.Findings = slices.Concat(held.Findings, drainWarnings(report))
 	switch {
 	case waits && held.Verdict == plan.Wait:
@@ -68,12 +79,20 @@ func (d *driver) drain(ctx context.Context, p plan.Plan, step plan.Step) (*plan.
 	return &held, nil
 }
 
+// left counts the pods that a drain still waits for or, after those, the volumes.
+func left(report drain.Report) int {
+	if report.Phase == drain.Detaching {
+		return len(report.Blockers)
+	}
+	return len(slices.DeleteFunc(slices.Clone(report.Pods), func(p drain.Pod) bool { return p.Action == drain.Skip || p.Status == drain.PodGone }))
+}
+
 func (d *driver) previewDrain(ctx context.Context, p plan.Plan) (plan.Plan, error) {
 	i := slices.IndexFunc(p.Steps, func(s plan.Step) bool { return s.Kind == plan.Drain })
 	if i < 0 || d.Drainer == nil {
 		return p, nil
 	}
-	report, err := d.Drainer.Preview(ctx, d.drainTarget(p.Steps[i]))
+	report, err := d.Drainer.Preview(ctx, d.drainTarget(p, p.Steps[i]))
 	if err != nil {
 		return p, err
 	}

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -34,8 +36,14 @@ type driver struct {
 
 	seen *observation
 	last plan.Plan
-	// finished are the steps that only we know to be done, until the record says so.
-	finished []plan.Step
+	// news are the outcomes of steps that only we know of, until the record holds them.
+	news []func(plan.Record) plan.Record
+	// drained is the Node that this call of drive has seen with nothing left to drain.
+	drained types.UID
+	// vouched says that the target's member was healthy when it was last listed.
+	vouched bool
+	// stopAsked is when the StopHost callback was first called.
+	stopAsked time.Time
 	// tried are the steps carried out in this call of drive.
 	tried []plan.Step
 	// warnings are what a finished drain left behind, such as pods that came back.
@@ -44,7 +52,7 @@ type driver struct {
 
 func (r *Remover) removal(req plan.Request) *driver {
 	req.ShiftTraffic = req.ShiftTraffic || r.ShiftTraffic != nil
-	d := &driver{Remover: r, req: req, scope: scope{target: req.Host}}
+	d := &driver{Remover: r, req: req, scope: scope{target: req.Host, watches: !req.HostStopped}}
 	d.decide = func(state plan.State) (plan.Plan, error) { return plan.Remove(state, d.req, r.Policy) }
 	return d
 }
@@ -77,13 +85,45 @@ func (d *driver) look(ctx context.Context) (plan.Plan, error) {
 		return plan.Plan{}, err
 	}
 	d.seen = seen
-	return d.replan()
+	p, err := d.replan()
+	if err == nil && d.mayHaveLostAddress(p) {
+		if err = d.widen(ctx, seen); err == nil {
+			p, err = d.replan()
+		}
+	}
+	return d.recheckDrain(ctx, p, err)
+}
+
+// mayHaveLostAddress reports whether the plan acts on a host whose address a worker may
+// have taken. A member that answers there rules that out, and spares a list of every Node.
+func (d *driver) mayHaveLostAddress(p plan.Plan) bool {
+	state := &d.seen.state
+	if i := slices.IndexFunc(state.Etcd.Members, func(m plan.Member) bool { return m.ID == p.Member }); i >= 0 {
+		d.vouched = state.Etcd.Members[i].Health == plan.Healthy
+	}
+	acts := slices.ContainsFunc(p.Steps, func(s plan.Step) bool { return s.Kind == plan.Drain || s.Kind == plan.StopHost })
+	byMachine := state.Inventoried && d.seen.host(p.Host).Machine != ""
+	return acts && !d.vouched && !d.req.HostStopped && !byMachine && !d.seen.scope.everyNode
+}
+
+// reprobe looks at etcd alone, and plans again.
+func (d *driver) reprobe(ctx context.Context, hints etcd.Hints) (plan.Plan, error) {
+	if err := cmp.Or(d.update(d.seen, d.probe(ctx, hints)), ctx.Err()); err != nil {
+		return plan.Plan{}, err
+	}
+	p, err := d.replan()
+	return d.recheckDrain(ctx, p, err)
 }
 
 func (d *driver) replan() (plan.Plan, error) {
+	for i := range d.seen.state.Hosts {
+		if node := d.seen.state.Hosts[i].Node; node != nil && d.drained != "" && types.UID(node.UID) == d.drained {
+			node.Drained = true
+		}
+	}
 	state := d.seen.state
-	for _, step := range d.finished {
-		state.Record = state.Record.Finish(step)
+	for _, note := range d.news {
+		state.Record = note(state.Record)
 	}
 	p, err := d.decide(state)
 	p.Findings = append(p.Findings, d.warnings...)
@@ -95,7 +135,7 @@ func (d *driver) replan() (plan.Plan, error) {
 
 // drive takes steps until it has to wait, or would change the membership a second time.
 func (d *driver) drive(ctx context.Context) (plan.Plan, error) {
-	d.tried = nil
+	d.tried, d.drained = nil, ""
 	p, err := d.look(ctx)
 	for conflicts := 0; err == nil; {
 		var then outcome
@@ -110,6 +150,7 @@ func (d *driver) drive(ctx context.Context) (plan.Plan, error) {
 		case err != nil:
 		case then == stop:
 			return d.report(ctx, p), nil
+		case then == replanned:
 		case then == observeAll:
 			p, err = d.look(ctx)
 		default:
@@ -117,9 +158,7 @@ func (d *driver) drive(ctx context.Context) (plan.Plan, error) {
 			if then == observeLeader {
 				hints.Leaving = slices.DeleteFunc(hints.Leaving, func(id plan.MemberID) bool { return id == p.Member })
 			}
-			if err = cmp.Or(d.update(d.seen, d.probe(ctx, hints)), ctx.Err()); err == nil {
-				p, err = d.replan()
-			}
+			p, err = d.reprobe(ctx, hints)
 			if then == observeMembers {
 				d.Cluster.Redial() // Only now, since the probe may have used a tunnel that this closes.
 			}
@@ -133,6 +172,8 @@ type outcome int
 
 const (
 	stop outcome = iota
+	// replanned: the step was not taken, and the plan is a new one.
+	replanned
 	observeAll
 	// After a call to etcd only etcd is looked at again. Our claim in the record is
 	// fresh, so every other process is allowing for this removal; and the connection
@@ -149,6 +190,8 @@ func (d *driver) advance(ctx context.Context, p plan.Plan) (plan.Plan, outcome, 
 		return d.rest(ctx, p)
 	case slices.Contains(d.tried, step) && p.Verdict != plan.Proceed:
 		return d.rest(ctx, p)
+	case step.Kind == plan.MoveLeader && slices.Contains(d.tried, step):
+		return d.rest(ctx, d.moveFailed(p, step, "it came back"))
 	case slices.Contains(d.tried, step):
 		return d.rest(ctx, d.retry(p, plan.OutcomeUnknown, fmt.Sprintf("the step %q has not taken effect yet", step)))
 	case step.Irreversible() && slices.ContainsFunc(d.tried, func(s plan.Step) bool { return s.Irreversible() && s.Member != step.Member }):
@@ -161,6 +204,14 @@ func (d *driver) advance(ctx context.Context, p plan.Plan) (plan.Plan, outcome, 
 	if step.Kind != plan.DisarmAlarm && step.Kind != plan.WithdrawRequest {
 		if held, stored, err := d.store(ctx, p); !stored {
 			return held, stop, err
+		}
+	}
+	// A slow write may have outlasted our look at etcd. Starting again would only lead to
+	// another slow write, so look at etcd alone, while the claim is still young.
+	if changes := step.Irreversible() || step.Kind == plan.MoveLeader; changes && d.seen.renewable() {
+		renewed, err := d.reprobe(ctx, d.seen.hints())
+		if next, _ := renewed.Next(); err != nil || next != step {
+			return renewed, replanned, err
 		}
 	}
 	d.report(ctx, p)
@@ -190,12 +241,17 @@ func (d *driver) rest(ctx context.Context, p plan.Plan) (plan.Plan, outcome, err
 		return p, stop, nil
 	}
 	d.report(ctx, p)
+	if p.Reason == plan.HostNotStopped && d.stopAsked.IsZero() {
+		d.stopAsked = d.now()
+	}
 	done, err := d.call(ctx, callback, p, p.Steps[0])
 	if err != nil || !done {
 		return p, stop, err
 	}
 	d.tried = append(d.tried, p.Steps[0])
-	d.req.HostStopped = d.req.HostStopped || p.Reason == plan.HostNotStopped
+	if p.Reason == plan.HostNotStopped {
+		d.req.HostStopped, d.scope.watches = true, false
+	}
 	return p, observeAll, nil
 }
 

@@ -2,52 +2,98 @@ package membership
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"os"
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/plan"
 )
 
-const resolveTimeout = time.Second
+// A name has resolveTimeout to resolve, which outlasts one dead name server. A look that
+// must not be held up, such as the watch for a returning server, gives it resolveBriefly.
+const (
+	resolveTimeout = 6 * time.Second
+	resolveBriefly = time.Second
+)
+
+// lookup is what became of one name.
+type lookup struct {
+	addresses []string
+	failure   plan.Lookup
+}
 
 // locate completes the cluster's endpoints with the caller's and our own, and works
 // out which addresses each of them leads to.
-func (r *Remover) locate(ctx context.Context, endpoints []plan.Endpoint) []plan.Endpoint {
+func (r *Remover) locate(ctx context.Context, o *observation) {
+	endpoints := o.state.Endpoints
 	for _, location := range r.Endpoints {
 		endpoints = append(endpoints, endpointAt(plan.ClusterEndpoint, location))
 	}
 	if server := r.Cluster.Server(); server != "" {
 		endpoints = append(endpoints, endpointAt(plan.OwnConnection, server))
 	}
-	resolved := map[string][]string{}
+	r.resolveAll(ctx, o, endpoints)
 	for i := range endpoints {
 		e := &endpoints[i]
-		name := e.Addresses[0]
-		if _, done := resolved[name]; !done {
-			resolved[name] = resolve(ctx, name)
-		}
-		e.Addresses = append(e.Addresses, resolved[name]...)
+		found := o.lookups[e.Addresses[0]]
+		e.Addresses, e.Lookup = append(e.Addresses, found.addresses...), found.failure
 		// The kubeconfig on a k3s or RKE2 server says 127.0.0.1, which means this machine.
 		if e.Kind == plan.OwnConnection && slices.ContainsFunc(e.Addresses, isLoopback) {
 			e.Addresses = append(e.Addresses, thisMachine()...)
 		}
 	}
-	return endpoints
+	o.state.Endpoints = endpoints
 }
 
-// resolve returns nothing for an IP address, or for a name that does not resolve
-// from here, which can then be compared only as a name.
-func resolve(ctx context.Context, name string) []string {
-	if _, err := netip.ParseAddr(name); err == nil || name == "" {
-		return nil
+// resolveAll looks up, side by side, the names that this observation has not yet.
+func (r *Remover) resolveAll(ctx context.Context, o *observation, endpoints []plan.Endpoint) {
+	var names []string
+	for _, e := range endpoints {
+		name := e.Addresses[0]
+		if _, known := o.lookups[name]; !known && name != "" && !address.IsIP(name) && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+	timeout := resolveTimeout
+	if o.scope.unordered || slices.ContainsFunc(o.stored.Removals, func(e plan.Removal) bool { return e.Gone && e.MayReturn }) {
+		timeout = resolveBriefly
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	addresses, _ := net.DefaultResolver.LookupHost(ctx, name)
-	return addresses
+	var group errgroup.Group
+	found := make([]lookup, len(names))
+	for i, name := range names {
+		group.Go(func() error {
+			found[i] = r.resolve(ctx, name)
+			return nil
+		})
+	}
+	_ = group.Wait()
+	for i, name := range names {
+		o.lookups[name] = found[i]
+	}
+}
+
+func (r *Remover) resolve(ctx context.Context, name string) lookup {
+	lookupHost := r.LookupHost
+	if lookupHost == nil {
+		lookupHost = net.DefaultResolver.LookupHost
+	}
+	addresses, err := lookupHost(ctx, name)
+	var failure *net.DNSError
+	switch {
+	case err == nil && len(addresses) > 0:
+		return lookup{addresses: addresses}
+	case err == nil || errors.As(err, &failure) && failure.IsNotFound:
+		return lookup{failure: plan.NameUnknown}
+	}
+	return lookup{failure: plan.LookupFailed}
 }
 
 func isLoopback(address string) bool {

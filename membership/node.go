@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -8,18 +9,15 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/plan"
 )
 
-// annotate makes or withdraws a removal request, on the very Node that was observed.
-func (d *driver) annotate(ctx context.Context, step plan.Step) error {
-	requester, ok := d.Adapter.(Requester)
-	if !ok {
-		return apierrors.NewBadRequest("the " + d.Adapter.Name() + " adapter declares removal by request, but is not a Requester")
-	}
+// annotate makes, answers or withdraws a removal request, on the very Node that was observed.
+func (d *driver) annotate(ctx context.Context, step plan.Step) (err error) {
 	node := d.seen.node(step.Host)
 	var patch struct {
 		Metadata struct {
@@ -29,24 +27,66 @@ func (d *driver) annotate(ctx context.Context, step plan.Step) error {
 		} `json:"metadata"`
 	}
 	meta := &patch.Metadata
-	meta.UID, meta.Annotations = node.UID, Annotations{RequestAnnotation: nil}
-	if step.Kind == plan.WithdrawRequest {
-		maps.Copy(meta.Annotations, requester.Withdraw())
-	} else {
-		encoded, err := json.Marshal(binding{bindingVersion, d.seen.state.Etcd.ClusterID, step.Member, node.UID})
-		if err != nil {
-			return err
-		}
-		value := string(encoded)
-		// The version keeps a delayed request from landing on a Node that has changed since.
-		meta.ResourceVersion, meta.Annotations[RequestAnnotation] = node.ResourceVersion, &value
-		maps.Copy(meta.Annotations, requester.Request())
+	if meta.UID = node.UID; step.Kind != plan.WithdrawRequest {
+		// The version keeps a delayed write from landing on a Node that has changed since.
+		meta.ResourceVersion = node.ResourceVersion
+	}
+	if meta.Annotations, err = d.annotations(step); err != nil {
+		return err
 	}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
 	}
 	return d.Cluster.PatchNode(ctx, node.Name, types.MergePatchType, body)
+}
+
+func (d *driver) annotations(step plan.Step) (Annotations, error) {
+	host := d.seen.host(step.Host)
+	requester, requests := d.Adapter.(Requester)
+	tidier, tidies := d.Adapter.(Tidier)
+	switch {
+	case step.Kind == plan.KeepName && tidies:
+		return tidier.KeepName(cmp.Or(host.Node.Acknowledged, host.MemberName)), nil
+	case !requests:
+		return nil, apierrors.NewBadRequest("the " + d.Adapter.Name() + " adapter declares removal by request, but is not a Requester")
+	}
+	annotations := Annotations{RequestAnnotation: nil}
+	if step.Kind == plan.WithdrawRequest {
+		maps.Copy(annotations, requester.Withdraw())
+		return annotations, nil
+	}
+	encoded, err := json.Marshal(binding{bindingVersion, d.seen.state.Etcd.ClusterID, step.Member, types.UID(host.Node.UID)})
+	value := string(encoded)
+	annotations[RequestAnnotation] = &value
+	maps.Copy(annotations, requester.Request())
+	return annotations, err
+}
+
+// forget does the work of the distro's finalizers, which nothing will do once they are released.
+func (d *driver) forget(ctx context.Context, node *corev1.Node) error {
+	tidier, ok := d.Adapter.(Tidier)
+	if !ok {
+		return nil
+	}
+	name, edit := tidier.Forget(node)
+	if edit == nil {
+		return nil
+	}
+	config, err := d.Cluster.ConfigMap(ctx, name)
+	if err == nil && edit(config) {
+		err = d.Cluster.UpdateConfigMap(ctx, config)
+	}
+	if apierrors.IsForbidden(err) {
+		// A stale line there is a small harm beside a Node that never goes.
+		d.warnings = append(d.warnings, plan.Finding{
+			Reason: plan.NotChecked, Object: plan.Object{Kind: "ConfigMap", Name: name.String()},
+			Message: fmt.Sprintf("ConfigMap %s may still list %s: %s", name, node.Name, err), Remedy: "take it out by hand",
+		})
+	} else if !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
 }
 
 // releaseFinalizers takes every such step at the head of a plan, as a sweep has one for each Node.
@@ -61,6 +101,9 @@ func (d *driver) releaseFinalizers(ctx context.Context, steps []plan.Step) error
 			break
 		}
 		node, ours := d.seen.node(step.Host), d.seen.host(step.Host).Node.Finalizers
+		if err := d.forget(ctx, node); err != nil {
+			return err
+		}
 		// Each removal is tested first, so the patch fails rather than drop another finalizer.
 		patch := []operation{{"test", "/metadata/uid", string(node.UID)}}
 		for i, finalizer := range slices.Backward(node.Finalizers) {

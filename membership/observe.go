@@ -23,6 +23,9 @@ import (
 const (
 	actWithin  = 5 * time.Second
 	staleAfter = 2*etcd.MaxProbeTimeout + actWithin
+	// renewWithin is how long its look at etcd may be renewed without the rest. The claim
+	// that rests on it is allowed for during a minute, even if the removal is aborted.
+	renewWithin = 30 * time.Second
 )
 
 // sighting is a view of etcd, and when it expires.
@@ -35,6 +38,8 @@ type sighting struct {
 type scope struct {
 	// target is a host that must be looked for even if it has no role label.
 	target string
+	// watches says that it is for the removal of a host that is not said to be stopped, which may return.
+	watches bool
 	// everyNode asks for workers too.
 	everyNode bool
 	// unordered lets etcd be probed while the record is still being read. Such a
@@ -48,10 +53,16 @@ type observation struct {
 	// freshUntil is how long, by the real clock, a change may be sent and waited for.
 	freshUntil time.Time
 
-	objects   Objects
-	inventory []plan.Host
-	// hostsErr is why the API server gave no objects.
-	hostsErr error
+	// began is when, by that clock, the record and the Nodes were asked for.
+	began time.Time
+	scope scope
+
+	objects     Objects
+	inventory   []plan.Host
+	description Description
+	// hostsErr is why the API server gave no objects, and publishedErr why it withheld only its own addresses.
+	hostsErr, publishedErr error
+	lookups                map[string]lookup
 
 	stored  plan.Record
 	version Version
@@ -64,7 +75,7 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 	if err := r.validate(); err != nil {
 		return nil, err
 	}
-	o := &observation{}
+	o := &observation{began: time.Now(), scope: s, lookups: map[string]lookup{}}
 	var loadErr error
 	read := sync.OnceValue(func() error {
 		var group errgroup.Group
@@ -72,7 +83,7 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 			o.stored, o.version, loadErr = r.Store.Load(ctx)
 			return nil
 		})
-		group.Go(func() error { return r.readHosts(ctx, o, s) })
+		group.Go(func() error { return r.readHosts(ctx, o) })
 		if err := group.Wait(); err != nil {
 			return err
 		}
@@ -90,10 +101,11 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 	var seen sighting
 	if s.unordered {
 		go func() { _ = read() }()
-		seen = r.probe(ctx, etcd.Hints{Hosts: func() []plan.Host {
-			_ = read() // Reported below.
-			return o.state.Hosts
-		}})
+		// An error from read is reported below.
+		seen = r.probe(ctx, etcd.Hints{
+			Hosts:     func() []plan.Host { _ = read(); return o.state.Hosts },
+			Datastore: func() []string { _ = read(); return o.description.DatastoreEndpoints },
+		})
 	} else {
 		if client, ok := r.Etcd.(interface{ Warm() }); ok {
 			client.Warm() // The probe must wait for the record, but its connections need not.
@@ -108,10 +120,10 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 	if err := r.update(o, seen); err != nil {
 		return nil, err
 	}
-	if s.everyNode {
+	if o.unclaimed() == 0 || o.state.ExternalDatastore {
 		return o, nil
 	}
-	return o, r.widen(ctx, o)
+	return o, r.widen(ctx, o) // The member's Node may lack a role label.
 }
 
 func (r *Remover) probe(ctx context.Context, hints etcd.Hints) (seen sighting) {
@@ -125,18 +137,23 @@ func (r *Remover) probe(ctx context.Context, hints etcd.Hints) (seen sighting) {
 	return seen
 }
 
+// renewable reports whether too little time is left to act, and a new probe would give more.
+func (o *observation) renewable() bool {
+	return time.Until(o.freshUntil) < actWithin/2 && time.Since(o.began) < renewWithin
+}
+
 func (o *observation) hints() etcd.Hints {
-	hosts := o.state.Hosts
-	hints := etcd.Hints{Hosts: func() []plan.Host { return hosts }}
+	hosts, datastore := o.state.Hosts, o.description.DatastoreEndpoints
+	hints := etcd.Hints{Hosts: func() []plan.Host { return hosts }, Datastore: func() []string { return datastore }}
 	for _, e := range o.stored.Removals {
 		if e.ClusterID != 0 {
 			hints.ClusterID = e.ClusterID
 		}
-		if !e.Claimed.IsZero() {
-			hints.Leaving = append(hints.Leaving, e.Member)
-		}
 		if !e.Claimed.IsZero() || e.Gone {
-			hints.Retired = append(hints.Retired, e.Host)
+			hints.Leaving, hints.Retired = append(hints.Leaving, e.Member), append(hints.Retired, e.Host)
+		}
+		if e.Gone && !e.Stopped && o.scope.watches {
+			hints.RetiredPeers = append(hints.RetiredPeers, e.PeerURLs...)
 		}
 	}
 	return hints
@@ -148,8 +165,15 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 	if o.hostsErr != nil {
 		objects = Objects{}
 	}
-	if o.state, err = Assemble(r.Adapter, objects, o.inventory, seen); err != nil {
+	if o.description, err = describe(r.Adapter, objects); err != nil {
 		return err
+	}
+	if err := r.checkDistro(objects.Nodes, o.description); err != nil {
+		return err
+	}
+	o.state = o.description.state(r.Adapter, objects, o.inventory, seen)
+	if o.publishedErr != nil {
+		o.state.PublishedProblem = o.publishedErr.Error()
 	}
 	if o.hostsErr != nil {
 		o.state.HostsKnown, o.state.HostsProblem = false, o.hostsErr.Error()
@@ -158,20 +182,23 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 		o.state.Evidence = plan.NodesOnly
 	}
 	o.state.Now, o.state.Record = r.now(), o.stored
-	o.state.Endpoints = r.locate(ctx, o.state.Endpoints)
+	r.locate(ctx, o)
+	return nil
+}
+
+// checkDistro refuses an adapter that is not the cluster's. Its traits would be wrong, and
+// with them every rule that depends on how the distro behaves.
+func (r *Remover) checkDistro(nodes []corev1.Node, d Description) error {
+	servers := slices.ContainsFunc(nodes, func(n corev1.Node) bool { _, etcd := n.Labels[EtcdLabel]; return etcd || HostOf(&n).APIServer })
+	if _, err := Detect(nodes, r.Adapter); err != nil && servers && !d.Recognised {
+		return fmt.Errorf("%w: no Node of this cluster is one of %s", plan.ErrInvalid, r.Adapter.Name())
+	}
 	return nil
 }
 
 // update puts a fresh view of etcd into the state.
 func (r *Remover) update(o *observation, seen sighting) error {
-	if o.state.ExternalDatastore && len(seen.Members) > 0 {
-		// The datastore may only have been presumed external.
-		state, err := Assemble(r.Adapter, o.objects, o.inventory, seen.Etcd)
-		if err != nil {
-			return err
-		}
-		o.state.ExternalDatastore = state.ExternalDatastore
-	}
+	o.state.ExternalDatastore = o.description.external(seen.Etcd) // It may only have been presumed so.
 	if r.Etcd == nil && !r.NodesOnly && o.state.HostsKnown && !o.state.ExternalDatastore {
 		return errors.New("this cluster runs etcd, so the Remover needs Etcd, or NodesOnly")
 	}

@@ -11,12 +11,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/plan"
 )
 
+// apiServers is the EndpointSlice in which each working API server keeps its address.
+var apiServers = types.NamespacedName{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}
+
 // readHosts reads Kubernetes and the inventory. An API server that is down is noted, not returned.
-func (r *Remover) readHosts(ctx context.Context, o *observation, s scope) error {
+func (r *Remover) readHosts(ctx context.Context, o *observation) error {
+	s := o.scope
 	var api, inventory errgroup.Group
 	if r.Inventory != nil {
 		inventory.Go(func() (err error) {
@@ -31,6 +36,18 @@ func (r *Remover) readHosts(ctx context.Context, o *observation, s scope) error 
 			o.objects.Nodes, err = ControlPlaneNodes(ctx, r.Cluster)
 		}
 		return err
+	})
+	api.Go(func() error {
+		slice, err := r.Cluster.EndpointSlice(ctx, apiServers)
+		switch {
+		case err == nil:
+			o.objects.APIServers = slice
+		case apierrors.IsForbidden(err):
+			o.publishedErr = err
+		case !apierrors.IsNotFound(err):
+			return err
+		}
+		return nil
 	})
 	reads := r.Adapter.Reads()
 	if reads.PodSelector != "" {
@@ -93,12 +110,13 @@ func (o *observation) unlisted(target string) []metav1.ListOptions {
 	return lists
 }
 
-// widen reads every Node if a member is unclaimed, since its Node may lack a role label.
+// widen reads every Node, workers too, unless that has been done.
 func (r *Remover) widen(ctx context.Context, o *observation) error {
-	before := o.unclaimed()
-	if before == 0 || !o.state.HostsKnown || o.state.ExternalDatastore {
+	if o.scope.everyNode || !o.state.HostsKnown {
 		return nil
 	}
+	o.scope.everyNode = true
+	before := o.unclaimed()
 	nodes, err := listNodes(ctx, r.Cluster, []metav1.ListOptions{{}})
 	if err == nil {
 		o.objects.Nodes = nodes

@@ -25,7 +25,7 @@ func (d *driver) store(ctx context.Context, p plan.Plan) (held plan.Plan, stored
 	case err != nil:
 		return d.unrecorded(p, fmt.Errorf("writing the removal record: %w", err)), false, nil
 	}
-	o.stored, o.version, d.finished = p.Record, version, nil
+	o.stored, o.version, d.news = p.Record, version, nil
 	return p, true, nil
 }
 
@@ -54,4 +54,9 @@ func (d *driver) unrecorded(p plan.Plan, err error) plan.Plan {
 		}
 	}
 	return p.Hold(verdict, why, state.Now, d.Policy)
+}
+
+// finish notes a finished step, for the next record that is stored.
+func (d *driver) finish(step plan.Step) {
+	d.news = append(d.news, func(r plan.Record) plan.Record { return r.Finish(step) })
 }

@@ -2,17 +2,20 @@ package membership
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/offramp/offramp/internal/kube"
 )
 
-// requestSize says how long an answer may take.
-type requestSize int
+// requestKind says how long an answer may take.
+type requestKind int
 
 const (
-	small requestSize = iota
+	small requestKind = iota
 	large
+	// A write is small, but may have to wait for admission webhooks.
+	write
 )
 
 const (
@@ -66,22 +69,37 @@ func (a *API) redial(failed line) {
 	}
 }
 
-func (a *API) attempts(size requestSize) (timeouts []time.Duration, pause time.Duration) {
+func (a *API) attempts(kind requestKind) (timeouts []time.Duration, pause time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	switch {
-	case size == large:
-		return largeAttempts, 0
-	case a.dialer != nil && time.Now().Before(a.wary):
-		return waryAttempts, waryPause
+	// A timeout in the configuration says how slow its owner expects the server to be.
+	var last time.Duration
+	if a.config != nil {
+		last = a.config.Timeout
 	}
-	return smallAttempts, 0
+	switch {
+	case kind == large:
+		timeouts = largeAttempts
+	case a.dialer != nil && time.Now().Before(a.wary):
+		timeouts, pause = waryAttempts, waryPause
+	case kind == write:
+		timeouts, last = smallAttempts, max(last, kube.RequestTimeout)
+	default:
+		timeouts = smallAttempts
+	}
+	if last > slices.Max(timeouts) {
+		timeouts = slices.Concat(timeouts, []time.Duration{last})
+	}
+	return timeouts, pause
 }
 
 // attempt makes one request on the present line.
-func (a *API) attempt(ctx context.Context, timeout time.Duration, request func(context.Context) error) (used line, err error) {
+func (a *API) attempt(ctx context.Context, kind requestKind, timeout time.Duration, request func(context.Context) error) (used line, err error) {
 	a.mu.Lock()
 	used, timeout = a.line, timeout+dialTrips*a.roundTrip
+	if kind == write {
+		timeout += a.lastWrite
+	}
 	a.mu.Unlock()
 	ctx, cancel := context.WithTimeout(kube.Quiet(ctx), timeout)
 	defer cancel()
@@ -94,16 +112,25 @@ func (a *API) attempt(ctx context.Context, timeout time.Duration, request func(c
 		if took := min(time.Since(began), time.Second); a.roundTrip == 0 || took < a.roundTrip {
 			a.roundTrip = took
 		}
+		if kind == write {
+			a.lastWrite = time.Since(began)
+		}
 	}
 	return used, err
 }
 
 // send makes a request that is safe to repeat. Every write here has a precondition.
-func send[T any](ctx context.Context, a *API, size requestSize, request func(context.Context) (T, error)) (result T, err error) {
-	timeouts, pause := a.attempts(size)
+func send[T any](ctx context.Context, a *API, kind requestKind, request func(context.Context) (T, error)) (result T, err error) {
+	// A person may be logging in, which no attempt's timeout allows for.
+	if a.logIn != nil {
+		if err := a.logIn(ctx); err != nil {
+			return result, err
+		}
+	}
+	timeouts, pause := a.attempts(kind)
 	for {
 		var used line
-		used, err = a.attempt(ctx, timeouts[0], func(ctx context.Context) (err error) {
+		used, err = a.attempt(ctx, kind, timeouts[0], func(ctx context.Context) (err error) {
 			result, err = request(ctx)
 			return err
 		})

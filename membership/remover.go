@@ -41,6 +41,9 @@ type Remover struct {
 	Inventory func(context.Context) ([]plan.Host, error)
 	// Endpoints are further addresses through which hosts reach or join the cluster.
 	Endpoints []string
+	// LookupHost resolves the names of endpoints, for a caller whose resolver does not know
+	// them. The default is that of [net.DefaultResolver].
+	LookupHost func(ctx context.Context, name string) (addresses []string, err error)
 
 	// MoveDependants is called while other hosts are still joined through the target.
 	MoveDependants Callback
@@ -58,7 +61,8 @@ type Remover struct {
 
 // Callback does a step that only the caller can do. It is called again and again
 // until it reports done, and may be called once more after a restart. It must return
-// promptly: nothing watches for a returning server while it runs.
+// promptly: nothing watches for a returning server while it runs. The host that it is
+// given has only the addresses that no other host has taken.
 type Callback func(ctx context.Context, host plan.Host, step plan.Step) (done bool, err error)
 
 // Etcd is what a [Remover] needs of etcd. [*etcd.Client] implements it, and
@@ -141,7 +145,8 @@ func (r *Remover) Step(ctx context.Context, req plan.Request) (plan.Plan, error)
 
 // Run calls [Remover.Step] until the removal is Done or Blocked. With no StopHost
 // callback it also returns, with Wait, once all that remains is to stop the host; if
-// the plan has ReturnCostsQuorum, go on calling Step until it is stopped.
+// the plan has ReturnCostsQuorum, go on calling Step until it is stopped. With one, the
+// stop has the policy's WaitDeadline, or for as long as a return would cost quorum.
 //
 // If ctx ends, Run returns the last plan and ctx's error. Running again resumes.
 func (r *Remover) Run(ctx context.Context, req plan.Request) (plan.Plan, error) {
@@ -163,7 +168,9 @@ func (r *Remover) Run(ctx context.Context, req plan.Request) (plan.Plan, error) 
 		}
 		finished := p.Verdict == plan.Done || p.Verdict == plan.Blocked
 		if p.Reason == plan.HostNotStopped {
-			finished = r.StopHost == nil // Otherwise the watch goes on, however long the stop takes.
+			// The wait may be older than this call, whose callback is owed the whole deadline.
+			overdue := p.Verdict == plan.Blocked && r.now().Sub(d.stopAsked) >= r.Policy.WithDefaults().WaitDeadline
+			finished = r.StopHost == nil || overdue && !p.ReturnCostsQuorum
 		}
 		if err != nil || finished {
 			return p, err
@@ -185,7 +192,7 @@ func (r *Remover) SweepReport(ctx context.Context) (plan.Plan, error) { return r
 func (r *Remover) PrepareJoin(ctx context.Context, joiner plan.Joiner) (plan.Plan, error) {
 	d := r.sweep()
 	swept, err := d.drive(ctx)
-	if err != nil {
+	if err != nil || d.seen.recordErr != nil { // The record may hold a removal that is in the way.
 		return swept, err
 	}
 	p, err := plan.Join(d.seen.state, joiner, r.Policy)

@@ -64,6 +64,7 @@ func TestReadOnlyCallsWriteNothing(t *testing.T) {
 	c := membershiptest.ForTest(t, k3sOptions)
 	c.Destroy("cp-3")
 	c.DropNode("cp-3")
+	c.Advance(time.Minute)
 	c.BlockDrain("cp-2", &drain.Blocker{Object: "Pod default/web", NeedsPerson: true})
 	writes, r := recordWrites(c), c.Remover()
 	state, err := r.Observe(t.Context())

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -24,11 +22,7 @@ func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then ou
 		held, err = d.shiftTraffic(ctx, p, step)
 		return observeAll, held, err
 	case plan.MoveLeader:
-		err = d.Etcd.MoveLeader(fresh, step.Member, step.To)
-		if errors.Is(err, rpctypes.ErrNotLeader) {
-			err = nil // It has moved by itself.
-		}
-		return observeLeader, d.etcdFailure(p, step, err), ctx.Err()
+		return observeLeader, d.moveLeader(fresh, p, step), ctx.Err()
 	case plan.RemoveMember:
 		err = d.Etcd.Remove(fresh, step.Via, step.Member)
 		if errors.Is(err, rpctypes.ErrMemberNotFound) {
@@ -40,7 +34,7 @@ func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then ou
 		return observeAll, d.etcdFailure(p, step, err), ctx.Err()
 	case plan.RequestRemoval:
 		err = d.annotate(fresh, step)
-	case plan.WithdrawRequest:
+	case plan.WithdrawRequest, plan.KeepName:
 		err = d.annotate(ctx, step)
 	case plan.DeleteNode:
 		node := d.seen.node(step.Host)
@@ -54,6 +48,35 @@ func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then ou
 	return observeAll, held, err
 }
 
+// moveLeader returns the plan held up if leadership did not move.
+func (d *driver) moveLeader(ctx context.Context, p plan.Plan, step plan.Step) *plan.Plan {
+	if err := ctx.Err(); err != nil {
+		return d.etcdFailure(p, step, err)
+	}
+	err := d.Etcd.MoveLeader(ctx, step.Member, step.To)
+	switch {
+	case errors.Is(err, rpctypes.ErrNotLeader):
+		return nil // It has moved by itself.
+	case err == nil || refused(err):
+		return d.etcdFailure(p, step, err)
+	}
+	held := d.moveFailed(p, step, err.Error())
+	return &held
+}
+
+// moveFailed holds a plan whose leader move may have cost an election, and achieved nothing.
+func (d *driver) moveFailed(p plan.Plan, step plan.Step, why string) plan.Plan {
+	now, failed := d.now(), p
+	note := func(r plan.Record) plan.Record { return r.MoveFailed(failed, step, now) }
+	d.news, p.Record = append(d.news, note), note(p.Record)
+	return d.retry(p, plan.LeaderNotMoved, fmt.Sprintf("could not %s: %s", step, why))
+}
+
+// refused reports whether etcd turned a call down before it could have any effect.
+func refused(err error) bool {
+	return errors.Is(err, rpctypes.ErrMemberNotEnoughStarted) || errors.Is(err, rpctypes.ErrBadLeaderTransferee) || errors.Is(err, rpctypes.ErrPermissionDenied)
+}
+
 // etcdFailure turns a failed call into a wait. No error from etcd is final: even a
 // refusal is only one member's view, and any other failure may have taken effect.
 func (d *driver) etcdFailure(p plan.Plan, step plan.Step, err error) *plan.Plan {
@@ -64,7 +87,7 @@ func (d *driver) etcdFailure(p plan.Plan, step plan.Step, err error) *plan.Plan 
 		return nil
 	case errors.Is(err, rpctypes.ErrUnhealthy):
 		message = fmt.Sprintf("etcd will not %s until the other members have been connected for 5 seconds", step)
-	case errors.Is(err, rpctypes.ErrMemberNotEnoughStarted), errors.Is(err, rpctypes.ErrBadLeaderTransferee), errors.Is(err, rpctypes.ErrPermissionDenied):
+	case refused(err):
 		message = fmt.Sprintf("etcd refused to %s: %s", step, err)
 	default:
 		reason, message = plan.OutcomeUnknown, fmt.Sprintf("the call to %s failed, and may yet take effect: %s", step, err)
@@ -98,7 +121,7 @@ func (d *driver) shiftTraffic(ctx context.Context, p plan.Plan, step plan.Step) 
 		return nil, err
 	}
 	if done {
-		d.finished = append(d.finished, step)
+		d.finish(step)
 		return nil, nil
 	}
 	held := p.Hold(plan.Wait, plan.Finding{
@@ -111,12 +134,7 @@ func (d *driver) shiftTraffic(ctx context.Context, p plan.Plan, step plan.Step) 
 // call runs a callback. A member with no host is described by its peer addresses.
 func (d *driver) call(ctx context.Context, callback Callback, p plan.Plan, step plan.Step) (bool, error) {
 	host := d.seen.host(step.Host)
-	i := slices.IndexFunc(p.Record.Removals, func(e plan.Removal) bool { return e.Host == p.Host && e.Member == p.Member })
-	if i >= 0 && len(host.Addresses) == 0 {
-		for _, peerURL := range p.Record.Removals[i].PeerURLs {
-			host.Addresses = append(host.Addresses, address.Host(peerURL))
-		}
-	}
+	host.Addresses = p.Addresses
 	done, err := callback(ctx, host, step)
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", step, err)

@@ -26,6 +26,9 @@ func Abort(state State, req Request, policy Policy) (Plan, error) {
 	listed := r.Etcd.Linearizable || r.ExternalDatastore
 	gone := listed && r.lostMember() && (r.host == nil || r.disputeOver(r.host) == nil)
 	if h := r.host; h != nil && h.Node != nil {
+		if r.unnamed(h) {
+			p.Steps = append(p.Steps, Step{Kind: KeepName, Host: h.Name})
+		}
 		if h.requested() || h.Node.RequestedFor != 0 {
 			p.Steps = append(p.Steps, Step{Kind: WithdrawRequest, Host: h.Name})
 		}

@@ -28,20 +28,33 @@ func (s *seat) on(h *Host) bool {
 	return slices.ContainsFunc(h.Addresses, s.at) || h.MemberAddress != "" && s.at(h.MemberAddress)
 }
 
-// hadPeer reports whether s listens where the removal's member did.
+// hadPeer reports whether s listens where the removal's member did, and is not named
+// after some other host.
 func (e *Removal) hadPeer(s *seat) bool {
-	return slices.ContainsFunc(e.PeerURLs, func(rawURL string) bool {
-		p, ok := parsePeer(rawURL)
-		return ok && slices.Contains(s.peers, p)
-	})
+	if was, is := stem(e.MemberName), stem(s.Name); was != "" && is != "" && !strings.EqualFold(was, is) {
+		return false
+	}
+	return slices.ContainsFunc(e.peers(), func(p peer) bool { return slices.Contains(s.peers, p) })
+}
+
+func (e *Removal) peers() (peers []peer) {
+	for _, rawURL := range e.PeerURLs {
+		if p, ok := parsePeer(rawURL); ok {
+			peers = append(peers, p)
+		}
+	}
+	return peers
+}
+
+func (h *Host) has(a string) bool {
+	a = address.Canonical(a)
+	return slices.ContainsFunc(h.Addresses, func(own string) bool { return address.Canonical(own) == a })
 }
 
 // serves reports whether the endpoint leads to the host.
 func (h *Host) serves(e Endpoint) bool {
 	return slices.ContainsFunc(e.Addresses, func(a string) bool {
-		a = address.Canonical(a)
-		return strings.EqualFold(h.nodeName(), a) ||
-			slices.ContainsFunc(h.Addresses, func(own string) bool { return address.Canonical(own) == a })
+		return strings.EqualFold(h.nodeName(), address.Canonical(a)) || h.has(a)
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 // Audit reports on a cluster as it stands: whether quorum is proven, which host runs
 // which member, and everything that is left over or inconsistent.
 func Audit(state State, policy Policy) (Report, error) {
-	v, err := newView(&state, policy, nil)
+	v, err := newView(&state, policy, "")
 	if err != nil {
 		return Report{}, err
 	}
@@ -25,7 +25,7 @@ func Audit(state State, policy Policy) (Report, error) {
 	case v.Evidence == NodesOnly:
 		o = v.checkHosts()
 	default:
-		o = v.checkMembers()
+		o = first(v.checkMembers, v.checkSameCluster)
 	}
 	if o == nil && len(v.seats) > 0 {
 		o = v.checkStanding()
@@ -95,6 +95,8 @@ func (v *view) memberFindings(s *seat) []Finding {
 		add(DuplicateName, fmt.Sprintf("%s and %s are both named after %s", twin, s, v.baseName(s)), "remove the older one by ID")
 	}
 	switch {
+	case s.Role == Learner && len(s.disputed) == 1 && !s.disputed[0].server():
+		add(JoinInProgress, fmt.Sprintf("%s is a learner, and %s may be joining as it", s, s.disputed[0].Name), "wait for its promotion")
 	case len(s.disputed) > 0:
 		add(AmbiguousMember, v.describeDispute(s), "work out which host runs it before removing either")
 	case s.Role != Learner && !v.Etcd.Linearizable && v.Evidence != NodesOnly:
@@ -123,7 +125,11 @@ func (v *view) memberFindings(s *seat) []Finding {
 // stalled reports whether a learner's host has had ample time to join, or has given up.
 func (v *view) stalled(s *seat) bool {
 	h := s.host
-	return h != nil && (h.Life != Running || !h.Created.IsZero() && v.Now.Sub(h.Created) >= v.policy.WaitDeadline && s.Health != Healthy)
+	return h != nil && (h.Life != Running || v.hadTimeToJoin(h) && s.Health != Healthy)
+}
+
+func (v *view) hadTimeToJoin(h *Host) bool {
+	return !h.Created.IsZero() && v.Now.Sub(h.Created) >= v.policy.WaitDeadline
 }
 
 func (v *view) baseName(s *seat) string {
@@ -138,7 +144,7 @@ func (v *view) sameName(a, b *seat) bool {
 }
 
 func (v *view) hostFindings(h *Host) []Finding {
-	if !h.Etcd && !h.APIServer && !h.deleting() {
+	if !h.server() && !h.deleting() {
 		return nil
 	}
 	var found []Finding
@@ -162,6 +168,9 @@ func (v *view) hostFindings(h *Host) []Finding {
 			add(StaleRequest, h.Name+" is marked as removed but is a member, so deleting its Node would leave the member behind",
 				"remove it with offramp, which ignores the mark")
 		}
+	}
+	if v.unnamed(h) {
+		found = append(found, unnamedFinding(h))
 	}
 	if h.deleting() && len(h.Node.Finalizers) > 0 {
 		remedy := "apply the sweep, which releases them"

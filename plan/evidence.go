@@ -7,7 +7,7 @@ import (
 
 // checkEvidence refuses to act on a cluster that is broken or not fully seen.
 func (v *view) checkEvidence() *obstacle {
-	return first(v.checkMembers, v.checkHosts)
+	return first(v.checkMembers, v.checkHosts, v.checkSameCluster)
 }
 
 func (v *view) checkMembers() *obstacle { return first(v.checkOneCluster, v.checkEtcd) }
@@ -17,9 +17,12 @@ func (v *view) checkOneCluster() *obstacle {
 		return nil
 	}
 	s := v.Etcd.Strangers[0]
+	message := fmt.Sprintf("%s belongs to etcd cluster %s, not %s", s.Endpoint, s.ClusterID, v.Etcd.ClusterID)
+	if s.ClusterID == v.Etcd.ClusterID {
+		message = fmt.Sprintf("%s belongs to a second etcd cluster, which has the same ID, %s, and other members", s.Endpoint, s.ClusterID)
+	}
 	return blocked(ClusterIDMismatch, Object{Kind: "Endpoint", Name: s.Endpoint},
-		"find out which cluster holds the data, and stop the servers of the other or correct the endpoints",
-		fmt.Sprintf("%s belongs to etcd cluster %s, not %s", s.Endpoint, s.ClusterID, v.Etcd.ClusterID))
+		"find out which cluster holds the data, and stop the servers of the other or correct the endpoints", message)
 }
 
 func (v *view) checkEtcd() *obstacle {

@@ -34,10 +34,12 @@ func opensWhole[T plan.Record | plan.State | plan.Plan](path string) func(*testi
 			t.Fatal(err)
 		}
 		again, err := json.MarshalIndent(value, "", "  ")
-		if diff := cmp.Diff(strings.TrimSpace(string(stored)), string(again)); err != nil || diff != "" {
+		// Later versions only add fields, so all but the number must come out as it went in.
+		rewritten := strings.ReplaceAll(string(again), `"version": 2`, `"version": 1`)
+		if diff := cmp.Diff(strings.TrimSpace(string(stored)), rewritten); err != nil || diff != "" {
 			t.Errorf("error %v, difference:\n%s", err, diff)
 		}
-		for _, other := range []string{`{}`, `{"version":2}`} {
+		for _, other := range []string{`{}`, `{"version":3}`} {
 			if err := json.Unmarshal([]byte(other), &value); err == nil || !strings.Contains(err.Error(), "format version") {
 				t.Errorf("%s gave %v", other, err)
 			}

@@ -22,11 +22,11 @@ func (r *removal) checkMember() *obstacle {
 	if o := first(r.checkQuorum, r.checkBlind, r.checkLeader); o != nil {
 		return o
 	}
-	// What follows protects a working cluster. It must not keep a fault in place.
-	if r.down(r.seat) || r.returned() {
+	// The rest protect a working cluster, and would only keep a broken member in it.
+	if r.targetDown() || r.returned() {
 		return nil
 	}
-	return first(r.checkAlarms, r.checkSurvivors, r.checkReturns, r.checkPolicy)
+	return first(r.checkAlarms, r.checkSurvivors, r.checkReturns, r.checkPolicy, r.checkAhead)
 }
 
 func (r *removal) checkQuorum() *obstacle {
@@ -39,7 +39,7 @@ func (r *removal) checkQuorum() *obstacle {
 		return r.explainUnproven()
 	case !after.Holds():
 		return r.explainShortfall(after)
-	case r.seat.Health == Unreachable || r.seat.Health == Unhealthy:
+	case r.targetDead():
 		// It does not vote, so however other removals turn out, they are better off without it.
 	case !r.worstAfter(r.seat).Holds():
 		other := r.find(func(s *seat) bool { return s != r.seat && s.Role == Voter && s.mayGo && s.counts })
@@ -161,7 +161,7 @@ func (r *removal) checkPolicy() *obstacle {
 // checkSlot keeps to one change at a time. A learner, a voter that is down and a
 // server that has returned never queue: their removal may be what the other needs.
 func (r *removal) checkSlot() *obstacle {
-	if r.seat.Role == Learner || r.down(r.seat) || r.returned() {
+	if r.seat.Role == Learner || r.targetDown() || r.returned() {
 		return nil
 	}
 	for i := range r.record.Removals {

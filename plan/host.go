@@ -24,8 +24,12 @@ type Host struct {
 	Etcd bool `json:"etcd,omitempty"`
 	// APIServer says that the host runs, or is meant to run, an API server.
 	APIServer bool `json:"apiServer,omitempty"`
-	// API is the health of that API server.
+	// API is the health of that API server, as its Node and pod show it. Both lag.
 	API Health `json:"api,omitempty"`
+	// APIAddress is the address that it advertises, if that is known.
+	APIAddress string `json:"apiAddress,omitempty"`
+	// AnyMember says that it also stores into other hosts' members, and so outlives its own.
+	AnyMember bool `json:"anyMember,omitempty"`
 	// MemberName and MemberAddress are what the distro itself says of the host's member.
 	MemberName    string `json:"memberName,omitempty"`
 	MemberAddress string `json:"memberAddress,omitempty"`
@@ -38,6 +42,8 @@ type Host struct {
 
 	// JoinTarget says that other hosts were told to join through this one.
 	JoinTarget bool `json:"joinTarget,omitempty"`
+	// Founder says that it started the cluster, and has no server to join if it restarts.
+	Founder bool `json:"founder,omitempty"`
 	// Dependants name the hosts that must move elsewhere before this one goes.
 	Dependants []string `json:"dependants,omitempty"`
 	// Restarting says that the host is being reconfigured, so that its etcd may
@@ -66,6 +72,8 @@ type Node struct {
 	// Kubelet is Healthy for Ready=True, Unhealthy for False and Unreachable for Unknown.
 	Kubelet  Health `json:"kubelet,omitempty"`
 	Cordoned bool   `json:"cordoned,omitempty"`
+	// Drained says that a drain, or a preview of one, has just found nothing left to do.
+	Drained bool `json:"drained,omitempty"`
 	// Deleted is the deletion timestamp.
 	Deleted time.Time `json:"deleted,omitzero"`
 	// Finalizers holds only the distro's own, which may be released once the member is gone.
@@ -74,7 +82,7 @@ type Node struct {
 	OtherFinalizers []string `json:"otherFinalizers,omitempty"`
 
 	// Learner and MemberFailing are what the distro last published about the member.
-	// They can be minutes old, so only [NodesOnly] evidence uses them.
+	// They can be minutes old, so a probe that succeeds outweighs them.
 	Learner       bool `json:"learner,omitempty"`
 	MemberFailing bool `json:"memberFailing,omitempty"`
 
@@ -93,6 +101,12 @@ func (h *Host) requested() bool { return h.Node != nil && h.Node.Requested }
 func (h *Host) kubeletDown() bool {
 	return h.Node != nil && (h.Node.Kubelet == Unhealthy || h.Node.Kubelet == Unreachable)
 }
+
+func (h *Host) kubeletUp() bool { return h.Node != nil && h.Node.Kubelet == Healthy }
+
+func (h *Host) cordoned() bool { return h.Node != nil && h.Node.Cordoned }
+
+func (h *Host) server() bool { return h.Etcd || h.APIServer }
 
 func (h *Host) uid() string {
 	if h.Node == nil {

@@ -10,7 +10,7 @@ import (
 // no steps. If not, the steps are the removals that would clear the way. They are
 // carried out by [Sweep], or by [Remove] where a host claims the member.
 func Join(state State, joiner Joiner, policy Policy) (Plan, error) {
-	v, err := newView(&state, policy, nil)
+	v, err := newView(&state, policy, "")
 	if err != nil {
 		return Plan{}, err
 	}
@@ -44,6 +44,9 @@ func Join(state State, joiner Joiner, policy Policy) (Plan, error) {
 	}
 	for i := range v.Hosts {
 		h := &v.Hosts[i]
+		if v.unnamed(h) {
+			obstacles = append(obstacles, &obstacle{Wait, unnamedFinding(h)})
+		}
 		if h.Etcd && h.Life == Running && h.NodeName == "" && h.Node == nil && v.seatOf(h) == nil && !strings.EqualFold(h.Name, joiner.Name) {
 			obstacles = append(obstacles, wait(JoinInProgress, hostObject(h.Name), "wait for it to join, or delete it", h.Name+" has not joined yet"))
 		}
@@ -63,7 +66,7 @@ func (v *view) blocksJoin(s *seat, joiner Joiner) (o *obstacle, remove bool) {
 	collides := joiner.Name != "" && strings.EqualFold(joiner.Name, v.baseName(s)) || slices.ContainsFunc(joiner.Addresses, s.at)
 	departing := s.host != nil && s.host.Life != Running
 	switch {
-	case v.leftover(s):
+	case v.leftover(s), collides && s.unclaimed() && s.Health == Unreachable && !v.alive(s):
 		return &obstacle{Wait, describeLeftover(s)}, true
 	case s.mayGo || departing && (s.Role == Learner || s.Health != Healthy || crowded || collides):
 		return wait(OtherRemoval, s.object(), "finish that removal", fmt.Sprintf("%s must go first", s)), true

@@ -6,9 +6,16 @@ import (
 	"time"
 )
 
-// FormatVersion is the version of the JSON forms of [State], [Plan] and [Record].
-// Any other version is refused, since an unknown field could be a safety rule.
-const FormatVersion = 1
+// The versions of the JSON forms. An earlier one is read, since each so far has only
+// added fields. A later one is refused, since an unknown field could be a safety rule.
+const (
+	// FormatVersion is that of a [Plan].
+	FormatVersion = 1
+	// StateVersion is that of a [State].
+	StateVersion = 2
+	// RecordVersion is that of a [Record].
+	RecordVersion = 2
+)
 
 // The same fields without the methods, so that encoding them does not recurse.
 type (
@@ -41,7 +48,7 @@ func (s State) MarshalJSON() ([]byte, error) {
 	return json.Marshal(struct {
 		versioned
 		stateFields
-	}{versioned{FormatVersion}, stateFields(s)})
+	}{versioned{StateVersion}, stateFields(s)})
 }
 
 // MarshalJSON implements [json.Marshaler].
@@ -60,16 +67,18 @@ func (r Record) MarshalJSON() ([]byte, error) {
 	return json.Marshal(struct {
 		versioned
 		recordFields
-	}{versioned{FormatVersion}, recordFields(r)})
+	}{versioned{RecordVersion}, recordFields(r)})
 }
 
 // UnmarshalJSON implements [json.Unmarshaler].
-func (s *State) UnmarshalJSON(data []byte) error { return decode("state", data, (*stateFields)(s)) }
+func (s *State) UnmarshalJSON(data []byte) error {
+	return decode("state", StateVersion, data, (*stateFields)(s))
+}
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (p *Plan) UnmarshalJSON(data []byte) error {
 	var decoded planJSON
-	if err := decode("plan", data, &decoded); err != nil {
+	if err := decode("plan", FormatVersion, data, &decoded); err != nil {
 		return err
 	}
 	*p = Plan(decoded.planFields)
@@ -81,16 +90,16 @@ func (p *Plan) UnmarshalJSON(data []byte) error {
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (r *Record) UnmarshalJSON(data []byte) error {
-	return decode("removal record", data, (*recordFields)(r))
+	return decode("removal record", RecordVersion, data, (*recordFields)(r))
 }
 
-func decode[T stateFields | planJSON | recordFields](what string, data []byte, into *T) error {
+func decode[T stateFields | planJSON | recordFields](what string, newest int, data []byte, into *T) error {
 	var v versioned
 	if err := json.Unmarshal(data, &v); err != nil {
 		return err
 	}
-	if v.Version != FormatVersion {
-		return fmt.Errorf("the %s has format version %d, and this release reads version %d", what, v.Version, FormatVersion)
+	if v.Version < 1 || v.Version > newest {
+		return fmt.Errorf("the %s has format version %d, and this release reads up to version %d", what, v.Version, newest)
 	}
 	var fresh T
 	if err := json.Unmarshal(data, &fresh); err != nil {

@@ -7,11 +7,12 @@ import (
 
 // Matches ties each member to the host that runs it, in the order of the member list.
 //
-// A recorded ID or a name identifies a member, and its peer address must not point
-// at another host. An address alone is enough only for a host that has no other
-// member. Evidence that conflicts, or fits two members, matches neither.
+// A recorded ID or a name identifies a member, and its peer address must not point at
+// another host. Addresses get reused, so one alone is enough only for a server that has
+// no other member, and never where the member bears another host's name. Evidence that
+// conflicts, or fits two members, matches neither.
 func Matches(state State) ([]Match, error) {
-	v, err := newView(&state, Policy{}, nil)
+	v, err := newView(&state, Policy{}, "")
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +53,7 @@ func (v *view) matchSeats() error {
 		}
 	}
 	if v.ExternalDatastore {
-		return nil // The members are somebody else's, whatever they are called.
+		v.findColocated()
 	}
 	all := v.gatherClaims()
 	for i, c := range all {
@@ -73,6 +74,9 @@ func (v *view) gatherClaims() []claims {
 	all := make([]claims, len(v.seats))
 	for i := range v.Hosts {
 		h := &v.Hosts[i]
+		if v.ExternalDatastore && !h.Etcd {
+			continue // The members are somebody else's, whatever they are called.
+		}
 		e := v.entryOf(h)
 		for j := range v.seats {
 			s, c := &v.seats[j], &all[j]
@@ -94,7 +98,7 @@ func (v *view) named(s *seat, h *Host) bool {
 	case s.Name == "":
 		return false
 	case strings.EqualFold(s.Name, h.MemberName), h.MemberName == "" && strings.EqualFold(s.Name, h.nodeName()):
-		return true
+		return !v.ExternalDatastore || s.on(h)
 	}
 	return v.Traits.SuffixedNames && strings.EqualFold(stem(s.Name), h.nodeName()) && s.on(h)
 }
@@ -107,7 +111,12 @@ func (v *view) settleByIdentity(s *seat, c claims) {
 		s.disputed = c.identified
 	case elsewhere:
 		s.disputed = append(c.identified, c.located...)
-	case h.MemberAddress != "" && !s.at(h.MemberAddress) && !v.recorded(s, h):
+	case v.recorded(s, h):
+		v.assign(s, h)
+	case h.MemberAddress != "" && !s.at(h.MemberAddress):
+		s.disputed = c.identified
+	case !h.server() && s.Health != Healthy:
+		// A server has no role for a while as it joins. But a dead member's name may have gone to a worker.
 		s.disputed = c.identified
 	default:
 		v.assign(s, h)
@@ -115,33 +124,62 @@ func (v *view) settleByIdentity(s *seat, c claims) {
 }
 
 func (v *view) settleByAddress(s *seat, located []*Host, all []claims) {
-	free := located
-	if len(located) > 1 {
+	free := slices.DeleteFunc(slices.Clone(located), func(h *Host) bool { return !h.server() })
+	if len(free) == 0 && s.Name == "" {
+		// A new Node with no role may be a server that is joining, or a worker that got a failed one's address.
+		s.disputed = slices.DeleteFunc(located, v.hadTimeToJoin)
+		return
+	}
+	if len(free) > 1 {
 		// A shared address says little: keep only the hosts that lack a member, and had no other port.
-		free = slices.DeleteFunc(slices.Clone(located), func(h *Host) bool {
+		free = slices.DeleteFunc(free, func(h *Host) bool {
 			if e := v.entryOf(h); e != nil && len(e.PeerURLs) > 0 && !e.hadPeer(s) {
 				return true
 			}
 			return !h.Etcd || slices.ContainsFunc(all, func(c claims) bool { return slices.Contains(c.identified, h) })
 		})
 	}
-	// Addresses are reused. A stopped host yields to a live one, and runs nothing that answers.
-	isStopped := func(h *Host) bool { return v.life(h) == Stopped }
-	if live := slices.DeleteFunc(slices.Clone(free), isStopped); len(live) > 0 || s.Health == Healthy {
-		free = live
+	// Of an old host and a new one at an address, a member that has died is the old one's.
+	died := s.Name != "" && !v.alive(s) && (s.Health == Unreachable || s.Contact == OutOfContact && s.Health == Unknown)
+	alike := func(h *Host) bool { return died == (v.life(h) == Stopped || h.kubeletDown()) }
+	if slices.ContainsFunc(free, alike) {
+		free = slices.DeleteFunc(free, func(h *Host) bool { return !alike(h) })
 	}
-	if len(free) != 1 {
+	// A stopped host does not run a newcomer that has only its address.
+	free = slices.DeleteFunc(free, func(h *Host) bool {
+		return v.life(h) == Stopped && (v.namedForAnother(s, h) || s.Health == Healthy && h.Node == nil && h.Life == Stopped)
+	})
+	if len(free) == 1 && v.addressSuffices(s, free[0], died) {
+		v.assign(s, free[0])
+	} else {
 		s.disputed = free
-		return
 	}
-	h := free[0]
+}
+
+// addressSuffices reports whether a member is the host's, although only an address says so.
+// Two things that run at one address now are on one host. If one runs and the other has
+// died, the first may have come since.
+func (v *view) addressSuffices(s *seat, h *Host, died bool) bool {
 	e := v.entryOf(h)
-	otherName := s.Name != "" && h.MemberName != "" && (e == nil || !e.hadPeer(s))
-	if otherName || s.Health == Healthy && h.kubeletDown() {
-		s.disputed = free
-		return
+	switch {
+	case s.Health == Healthy && h.kubeletDown():
+		return false
+	case e != nil && e.hadPeer(s):
+		return true
+	case died && h.kubeletUp() && v.life(h) != Stopped:
+		return false
 	}
-	v.assign(s, h)
+	return !v.namedForAnother(s, h) || s.Health == Healthy && h.kubeletUp() && h.MemberName == ""
+}
+
+// namedForAnother reports whether a member that does not bear the host's name should.
+// Where no member is named after a host, as with Kubespray's etcd1, names say nothing.
+func (v *view) namedForAnother(s *seat, h *Host) bool {
+	if e := v.entryOf(h); s.Name == "" || e != nil && e.hadPeer(s) {
+		return false
+	}
+	return h.MemberName != "" || v.Traits.SuffixedNames && stem(s.Name) != "" ||
+		v.find(func(other *seat) bool { return slices.Contains(other.by, ByName) }) != nil
 }
 
 // disputeDoubles unmatches every host that more than one member fits.

@@ -1,6 +1,9 @@
 package plan
 
-import "strings"
+import (
+	"strings"
+	"time"
+)
 
 // inferSeats stands in for the member list when there is no access to etcd: every
 // etcd host is taken to run a member, until the distro says that it removed it.
@@ -9,7 +12,7 @@ func (v *view) inferSeats() {
 	state := *v.State
 	// The API server answered, which takes a quorum. Alarms cannot be seen at all.
 	state.Etcd = Etcd{Linearizable: v.HostsKnown, AlarmsKnown: true}
-	v.State = &state
+	v.State, v.seats = &state, nil
 	for i := range v.Hosts {
 		h := &v.Hosts[i]
 		if !h.Etcd || v.ExternalDatastore || v.acknowledged(h) {
@@ -61,4 +64,31 @@ func (r *removal) checkBlind() *obstacle {
 			"no controller acted on the request to remove "+r.name()+" within "+r.policy.WaitDeadline.String())
 	}
 	return nil
+}
+
+// A server that removes its own member cannot write the acknowledgement. The next holder
+// of the controller's lease does, by when the server may be a voter again under a name
+// that its Node does not show yet. An acknowledgement that comes within promptAnswer is
+// too early for that. A later one must stand for lateAnswerDoubt, in which time a server
+// that has returned names its new member.
+const (
+	promptAnswer    = 5 * time.Second
+	lateAnswerDoubt = time.Minute
+)
+
+// noteAcknowledgement starts that doubt when the member is first seen to be gone.
+func (r *removal) noteAcknowledgement(e *Removal) {
+	fresh := !e.Gone || !e.Requested.IsZero()
+	prompt := !e.Requested.IsZero() && r.Now.Sub(e.Requested) <= promptAnswer
+	if r.Evidence == NodesOnly && r.lostMember() && fresh && !prompt {
+		e.DoubtedUntil = r.Now.Add(lateAnswerDoubt)
+	}
+}
+
+func (r *removal) checkAcknowledgement(e Removal) *obstacle {
+	if r.seat != nil || r.hostStopped() || !r.Now.Before(e.DoubtedUntil) {
+		return nil
+	}
+	return wait(AwaitingRemoval, r.object(), "wait a minute, or give offramp access to etcd",
+		"the removal of "+r.name()+" was acknowledged late, so it may have joined again already")
 }

@@ -23,10 +23,14 @@ type Plan struct {
 	// Host and Member are the target, as far as it has either.
 	Host   string   `json:"host,omitempty"`
 	Member MemberID `json:"member,omitempty"`
+	// Addresses are those of the target that no host or member that stays has. A command
+	// that stops it must be given no other.
+	Addresses []string `json:"addresses,omitempty"`
 	// Victims are the removals of a [ScaleDown], in order.
 	Victims []Request `json:"victims,omitempty"`
 	Before  Quorum    `json:"before"`
-	After   Quorum    `json:"after"`
+	// After is what remains once this removal, and those ahead of it, have finished.
+	After Quorum `json:"after"`
 	// ReturnCostsQuorum says that the host could join again, and that quorum would
 	// be lost if it then died. Keep planning until the host is stopped.
 	ReturnCostsQuorum bool `json:"returnCostsQuorum,omitempty"`
@@ -58,9 +62,10 @@ const (
 )
 
 // Next returns the step that may be carried out now, if there is one. A request
-// that has become unsafe is withdrawn whatever the verdict.
+// that has become unsafe is withdrawn whatever the verdict. The steps of a [ScaleDown]
+// are only a forecast, which claims nothing in the record.
 func (p Plan) Next() (Step, bool) {
-	if len(p.Steps) == 0 || p.Verdict != Proceed && p.Steps[0].Kind != WithdrawRequest {
+	if len(p.Steps) == 0 || len(p.Victims) > 0 || p.Verdict != Proceed && p.Steps[0].Kind != WithdrawRequest {
 		return Step{}, false
 	}
 	return p.Steps[0], true

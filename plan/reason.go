@@ -25,6 +25,7 @@ const (
 	HealthUnknown     Reason = "HealthUnknown"
 	NeedsEtcdAccess   Reason = "NeedsEtcdAccess"
 	WeakEvidence      Reason = "WeakEvidence"
+	NotChecked        Reason = "NotChecked"
 )
 
 // Reasons that concern quorum and leadership.
@@ -35,6 +36,7 @@ const (
 	LastVoter         Reason = "LastVoter"
 	NoLeader          Reason = "NoLeader"
 	LeaderUnreachable Reason = "LeaderUnreachable"
+	LeaderNotMoved    Reason = "LeaderNotMoved"
 	ClusterIDMismatch Reason = "ClusterIDMismatch"
 	AlarmActive       Reason = "AlarmActive"
 	OrphanAlarm       Reason = "OrphanAlarm"
@@ -48,12 +50,17 @@ const (
 	NodeReplaced       Reason = "NodeReplaced"
 	NotControlPlane    Reason = "NotControlPlane"
 	DuplicateName      Reason = "DuplicateName"
+	DifferentCluster   Reason = "DifferentCluster"
+	AddressReused      Reason = "AddressReused"
+	HostStillRuns      Reason = "HostStillRuns"
+	NeedsConfirmation  Reason = "NeedsConfirmation"
 )
 
 // Reasons that concern the rest of the cluster.
 const (
 	LastAPIServer      Reason = "LastAPIServer"
 	EndpointIsTarget   Reason = "EndpointIsTarget"
+	EndpointUnresolved Reason = "EndpointUnresolved"
 	JoinTargetLeaving  Reason = "JoinTargetLeaving"
 	DependantsNotMoved Reason = "DependantsNotMoved"
 	SurvivorDown       Reason = "SurvivorDown"
@@ -92,6 +99,7 @@ const (
 	MemberMissing        Reason = "MemberMissing"
 	HostUnprotected      Reason = "HostUnprotected"
 	StaleRequest         Reason = "StaleRequest"
+	NodeUnnamed          Reason = "NodeUnnamed"
 	StuckFinalizer       Reason = "StuckFinalizer"
 	GracePeriod          Reason = "GracePeriod"
 	MostMembersUnmatched Reason = "MostMembersUnmatched"

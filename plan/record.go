@@ -27,8 +27,19 @@ type Removal struct {
 	// Former are the members that the host ran before it returned as Member.
 	Former []MemberID `json:"former,omitempty"`
 
+	// Cordoned says that the Node was seen cordoned, so that an uncordon shows.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// DrainBegan is what the drain's timeouts count from, and DrainLeft is how many pods
+	// or volumes it last waited for.
+	DrainBegan time.Time `json:"drainBegan,omitzero"`
+	DrainLeft  int       `json:"drainLeft,omitempty"`
+	// Drained says that a drain once finished, or was left to the caller. Pods may have
+	// come since, so it stands for [Node.Drained] only once the host is stopped.
 	Drained        bool `json:"drained,omitempty"`
 	TrafficShifted bool `json:"trafficShifted,omitempty"`
+	// FailedHeirs are the voters to which leadership would not move, the last at MoveFailed.
+	FailedHeirs []MemberID `json:"failedHeirs,omitempty"`
+	MoveFailed  time.Time  `json:"moveFailed,omitzero"`
 	// Claimed is when a process last set out to do what cannot be undone. From
 	// then on the member, or the host, may go at any moment.
 	Claimed time.Time `json:"claimed,omitzero"`
@@ -39,18 +50,27 @@ type Removal struct {
 	// Gone says that the host was seen without a member, so that it may be stopped
 	// at any moment, and that a member it runs now has returned.
 	Gone bool `json:"gone,omitempty"`
+	// DoubtedUntil is how long a late acknowledgement must stand, where etcd cannot be seen.
+	DoubtedUntil time.Time `json:"doubtedUntil,omitzero"`
 	// Stopped says that the caller has said so of the host.
 	Stopped bool `json:"stopped,omitempty"`
 	// Aborted says that the entry remains only because Member may still go.
 	Aborted bool `json:"aborted,omitempty"`
-	// Waiting is when the removal first had to wait since it last made progress.
-	Waiting time.Time `json:"waiting,omitzero"`
+	// Waiting is when its present wait began, and WaitedFor is all that it has waited
+	// for since it last made progress.
+	Waiting   time.Time `json:"waiting,omitzero"`
+	WaitedFor []Reason  `json:"waitedFor,omitempty"`
+	// Attended is roughly when a process last worked on it.
+	Attended time.Time `json:"attended,omitzero"`
 }
 
-// Suspect is a member that no host claims and that does not answer.
+// Suspect is a member that no host claims and that seems dead.
 type Suspect struct {
 	Member MemberID  `json:"member"`
 	Since  time.Time `json:"since"`
+	// Seen is roughly when it last seemed so, and Silence is its [Member.Silence] then.
+	Seen    time.Time `json:"seen,omitzero"`
+	Silence string    `json:"silence,omitempty"`
 }
 
 // IsZero reports whether the record holds nothing.
@@ -62,21 +82,27 @@ func (r Record) Equal(other Record) bool {
 		slices.EqualFunc(r.Removals, other.Removals, func(a, b Removal) bool { return reflect.DeepEqual(a, b) })
 }
 
-// Finish returns a copy that notes a finished [Drain] or [ShiftTraffic] step. No
-// observation shows these two to be done.
+// Finish returns a copy that notes a finished [Drain] or [ShiftTraffic] step.
 func (r Record) Finish(step Step) Record {
-	i := r.index(step.Host, 0)
+	return r.edit(r.index(step.Host, 0), func(e *Removal) {
+		switch {
+		case step.Kind == Drain && !e.Drained:
+			e.Drained, e.DrainLeft = true, 0
+			e.progress()
+		case step.Kind == ShiftTraffic && !e.TrafficShifted:
+			e.TrafficShifted = true
+			e.progress()
+		}
+	})
+}
+
+// edit returns a copy in which entry i, if there is one, has been changed.
+func (r Record) edit(i int, change func(*Removal)) Record {
 	if i < 0 {
 		return r
 	}
 	e := r.Removals[i]
-	finished := &e.TrafficShifted
-	if step.Kind == Drain {
-		finished = &e.Drained
-	}
-	if !*finished {
-		*finished, e.Waiting = true, time.Time{}
-	}
+	change(&e)
 	return r.with(i, e)
 }
 

@@ -17,10 +17,13 @@ const finalizerPatience = 2 * time.Second
 // wraps [ErrInvalid] for malformed input.
 func Remove(state State, req Request, policy Policy) (Plan, error) {
 	if req.Teardown {
+		if err := req.Validate(); err != nil {
+			return Plan{}, err
+		}
 		return Plan{
 			Verdict: Done, Reason: ClusterDeleted, Message: "the whole cluster is being deleted, so no member needs removing",
 			Host: req.Host, Member: req.Member, HostMayStop: true, Record: state.Record,
-		}, req.Validate()
+		}, nil
 	}
 	r, err := resolve(&state, req, policy)
 	if err != nil {
@@ -37,16 +40,27 @@ func (r *removal) plan() Plan {
 	if len(p.Steps) == 0 && !r.handsOver() {
 		return r.finish(p)
 	}
-	if len(p.Steps) == 0 || changesMembership(p.Steps[0]) {
-		if o := r.checkSlot(); o != nil {
-			return r.refuse(p, o)
-		}
+	if o := r.checkTurn(p.Steps); o != nil {
+		return r.refuse(p, o)
 	}
 	entry := r.advance(p.Steps)
 	p.Record = r.record.with(r.index, entry)
 	if len(p.Steps) == 0 {
 		p.Verdict, p.Reason, p.Message = Done, HandedOver, "the owning controller may now remove "+r.seat.String()
 		return p
+	}
+	if o := r.checkAcknowledgement(entry); o != nil && p.Steps[0].Kind != KeepName {
+		p = r.hold(p, o)
+		p.RetryAfter = min(entry.DoubtedUntil.Sub(r.Now), retryBlocked) // Only a change to the Node can end it sooner.
+		return p
+	}
+	untouched := slices.IndexFunc(p.Steps, Step.touchesHost)
+	if o := r.checkAddress(); o != nil && untouched >= 0 {
+		// The member can still go, since it is named by its ID.
+		if p.Steps = p.Steps[:untouched]; untouched == 0 {
+			return r.hold(p, o)
+		}
+		p.Findings = append(p.Findings, o.Finding)
 	}
 	p.HostMayStop = !slices.ContainsFunc(p.Steps, func(s Step) bool {
 		return s.Kind != StopHost && s.Kind != DeleteNode && s.Kind != ReleaseFinalizers
@@ -63,6 +77,9 @@ func (r *removal) plan() Plan {
 	switch {
 	case r.returned():
 		p.Reason, p.Message = MemberReturned, fmt.Sprintf("%s joined again as member %s, which must go too", r.name(), r.seat.ID)
+		if r.Evidence == NodesOnly {
+			p.Message = r.name() + " joined again, and its new member must go too"
+		}
 	case r.lostMember():
 		p.Message = r.name() + " has no member any more; the rest can go ahead"
 	default:
@@ -71,46 +88,74 @@ func (r *removal) plan() Plan {
 	return p
 }
 
+// checkTurn holds a change of membership that is safe, and must not be made just now.
+// With no steps left, the change is the owner's.
+func (r *removal) checkTurn(steps []Step) *obstacle {
+	switch {
+	case len(steps) == 0 || steps[0].Irreversible():
+		return r.checkSlot()
+	case steps[0].Kind == MoveLeader:
+		return first(r.checkSlot, r.checkMovePause)
+	}
+	return nil
+}
+
 // outline fills in what holds whatever the verdict.
 func (r *removal) outline() Plan {
 	p := r.newPlan()
 	p.Host, p.Member, p.Steps = r.entry.Host, r.entry.Member, r.steps()
 	if r.seat != nil {
-		p.Member, p.After = r.seat.ID, r.after(r.seat)
+		p.Member, p.After = r.seat.ID, r.promised()
 	}
-	if r.mayReturn() && !r.hostStopped() {
-		p.ReturnCostsQuorum = p.After.Holds() && !quorumOf(p.After.Voters+1+len(r.returners()), p.After.Healthy).Holds()
-	}
+	p.Addresses = r.ownAddresses()
+	p.ReturnCostsQuorum = !r.hostStopped() && r.returnCostsQuorum()
+	p.Findings = append(p.Findings, r.notes()...)
+	return p
+}
+
+// notes are what a person should know of this removal, whatever the verdict.
+func (r *removal) notes() []Finding {
+	found := r.aheadFindings()
 	if r.seat != nil && len(r.seat.disputed) > 0 {
-		p.Findings = append(p.Findings, Finding{
+		found = append(found, Finding{
 			Reason: AmbiguousMember, Object: memberObject(r.seat.ID), Message: r.describeDispute(r.seat),
 			Remedy: "no host is drained or stopped for it, so see to that yourself",
 		})
 	}
-	if r.host != nil && r.host.JoinTarget && !r.hostStopped() {
-		p.Findings = append(p.Findings, Finding{
-			Reason: JoinTargetLeaving, Object: r.object(),
-			Message: r.name() + " founded the cluster or is its join address; restarted after its removal, it may form a second cluster",
-			Remedy:  "stop it for good, and point new hosts at a survivor",
+	if s := r.seat; s != nil && s.Role == Voter && s.Health != Unknown && !r.alive(s) && !r.targetDown() && r.Etcd.Linearizable {
+		found = append(found, Finding{
+			Reason: HealthUnknown, Object: r.object(), Remedy: "if its host is off for good, say so",
+			Message: fmt.Sprintf("%s %s, but nothing else shows it to be dead, so the rules for a live member apply", s, s.trouble()),
 		})
 	}
-	return p
+	if h := r.host; h != nil && h.JoinTarget && !r.hostStopped() {
+		f := Finding{Reason: JoinTargetLeaving, Object: r.object(), Message: "other hosts joined through " + r.name(), Remedy: "point new hosts at a survivor"}
+		if h.Founder {
+			f.Message = r.name() + " founded the cluster; restarted after its removal, it may form a second one"
+			f.Remedy = "stop it for good, and " + f.Remedy
+		}
+		found = append(found, f)
+	}
+	for _, what := range r.unchecked() {
+		found = append(found, Finding{Reason: NotChecked, Message: what})
+	}
+	return found
 }
 
 func (r *removal) check() *obstacle {
-	return first(r.checkTargetEvidence, r.checkIdentity, r.checkMember, r.checkColocated, r.checkAPI)
+	return first(r.checkTargetEvidence, r.checkIdentity, r.checkStopped, r.checkMember, r.checkDatastore, r.checkAPI, r.checkConfirmed)
 }
 
 // checkTargetEvidence is checkEvidence, less what cannot matter to this target.
 func (r *removal) checkTargetEvidence() *obstacle {
 	switch {
-	case r.ExternalDatastore && r.req.Member == 0:
-		return r.checkHosts()
+	case r.ExternalDatastore && r.req.Member == 0 && (r.host == nil || !r.host.Etcd) && r.entry.Member == 0:
+		return first(r.checkHosts, r.checkAddressesAgree) // Another cluster's list would hide a member on the target.
 	case r.seat == nil && r.entry.committed() && r.entry.ClusterID == r.Etcd.ClusterID:
 		// A removed founder may restart as a cluster of its own. Stopping it is the cure.
-		return first(r.checkEtcd, r.checkHosts)
+		return first(r.checkEtcd, r.checkHosts, r.checkNoneLeftOut)
 	case r.Evidence == Saved && r.req.Member != 0:
-		return r.checkMembers() // etcdctl's output alone answers for an ID.
+		return first(r.checkMembers, r.checkSameCluster) // etcdctl's output alone answers for an ID.
 	case r.Evidence == Saved && !r.HostsKnown:
 		return first(r.checkMembers, r.checkMember, r.checkHosts) // No list of Nodes could undo a refusal.
 	}
@@ -125,8 +170,8 @@ func (r *removal) refuse(p Plan, o *obstacle) Plan {
 	if r.seat != nil && r.ourRequestStands() && r.Etcd.Linearizable {
 		p.Steps = slices.Insert(p.Steps, 0, Step{Kind: WithdrawRequest, Host: r.host.Name, Member: r.seat.ID})
 	}
-	if o.verdict == Wait && r.index < 0 {
-		p.Record = r.record.with(-1, r.entry) // Only so that the wait has a deadline.
+	if o.verdict == Wait || r.index >= 0 {
+		p.Record = r.record.with(r.index, r.entry) // A new entry is only there to give the wait a deadline.
 	}
 	return r.hold(p, o)
 }
@@ -144,54 +189,13 @@ func (r *removal) finish(p Plan) Plan {
 		// The ID may be mistyped, or its host replaced, so this says nothing about any host.
 		p.HostMayStop, p.Message = false, r.name()+" is not in the member list"
 	}
+	if r.host == nil && (r.ExternalDatastore && r.entry.Host == "" || slices.ContainsFunc(r.Hosts, r.entry.resembles)) {
+		p.HostMayStop = false // It would be taken to mean a host that was never checked, or shown to be the member's.
+	}
 	if r.host != nil && r.host.deleting() && len(r.host.Node.OtherFinalizers) > 0 {
 		p.Findings = append(p.Findings, foreignFinalizers(r.host))
 	}
 	return p
-}
-
-func changesMembership(s Step) bool { return s.Kind == MoveLeader || s.Irreversible() }
-
-// advance returns the entry as it must be stored before the next step.
-func (r *removal) advance(steps []Step) Removal {
-	e := r.entry
-	e.ClusterID, e.MayReturn, e.Aborted = r.Etcd.ClusterID, r.mayReturn(), false
-	if r.host != nil && r.host.Node != nil {
-		e.NodeUID = r.host.Node.UID
-	}
-	if s := r.seat; s != nil {
-		if r.returned() && e.Member != s.ID {
-			if e.Member != 0 {
-				e.Former = slices.Concat(e.Former, []MemberID{e.Member})
-			}
-			e.Gone, e.Claimed, e.Requested, e.Waiting = true, time.Time{}, time.Time{}, time.Time{}
-		}
-		e.Member, e.MemberName, e.PeerURLs = s.ID, s.Name, s.PeerURLs
-	}
-
-	var next Step
-	if len(steps) > 0 {
-		next = steps[0]
-	}
-	switch {
-	case len(steps) == 0 || changesMembership(next):
-		// A claim that is still fresh is not rewritten, which saves a round trip.
-		if !e.claimed() || r.Now.Sub(e.Claimed) >= slotTime/2 {
-			e.Claimed = r.Now
-		}
-		if next.Kind == RequestRemoval && e.Requested.IsZero() {
-			e.Requested, e.Waiting = r.Now, r.Now
-		}
-	case next.Kind == DeleteNode && !e.Stopped:
-		e.Gone, e.Stopped, e.Waiting = true, true, r.Now
-	case r.seat == nil && (r.lostMember() || next.Kind == StopHost):
-		if !e.Gone {
-			e.Gone, e.Waiting = true, time.Time{}
-		}
-		e.Requested = time.Time{}
-		e.Drained = e.Drained || r.req.SkipDrain && next.Kind == StopHost
-	}
-	return e
 }
 
 // awaited returns the wait for a step that somebody else must finish.

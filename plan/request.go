@@ -13,6 +13,8 @@ type Request struct {
 	NodeUID string `json:"nodeUID,omitempty"`
 	// Member is removed with the host that runs it, if it clearly has one.
 	Member MemberID `json:"member,omitempty"`
+	// Confirmed, if set, is what a person agreed to. Anything more is Blocked.
+	Confirmed *Confirmation `json:"confirmed,omitempty"`
 
 	// SkipDrain leaves the drain to the caller.
 	SkipDrain bool `json:"skipDrain,omitempty"`
@@ -24,7 +26,7 @@ type Request struct {
 	// has a Node. The plan then checks, moves leadership and ends as [HandedOver].
 	OwnerRemoves bool `json:"ownerRemoves,omitempty"`
 
-	// HostStopped states that the host is off for good.
+	// HostStopped states that the host is off for good. It is refused while its member answers.
 	HostStopped bool `json:"hostStopped,omitempty"`
 	// Teardown states that the whole cluster is being deleted. Nothing is checked.
 	Teardown bool `json:"teardown,omitempty"`
@@ -45,8 +47,9 @@ type Policy struct {
 	// AllowBlindTwoToOne lets [NodesOnly] evidence take a cluster from two voters
 	// to one, although it cannot move leadership or see a frozen survivor.
 	AllowBlindTwoToOne bool `json:"allowBlindTwoToOne,omitempty"`
-	// AllowEndpointHost lets the host go that the [ClusterEndpoint] points at,
-	// for a caller that moves the address itself.
+	// AllowEndpointHost lets the host go that the [ClusterEndpoint] points at, for a
+	// caller that moves the address itself. It also lets a host go although the name of
+	// an endpoint does not resolve, and so might lead to it.
 	AllowEndpointHost bool `json:"allowEndpointHost,omitempty"`
 
 	// WaitDeadline is how long a removal waits without progress before it is
@@ -55,7 +58,7 @@ type Policy struct {
 	// RequestDeadline is how long the distro's controller has to act before the
 	// member is removed by ID. The default is 10 seconds.
 	RequestDeadline time.Duration `json:"requestDeadline,omitempty"`
-	// Grace is how long a member must be unclaimed and silent before the sweep
+	// Grace is how long a member must be seen unclaimed and dead before the sweep
 	// removes it. The default is 5 minutes; a kubeadm join gives up after 2.
 	Grace time.Duration `json:"grace,omitempty"`
 }

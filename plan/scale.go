@@ -18,7 +18,7 @@ func ScaleDown(state State, n int, policy Policy) (Plan, error) {
 	if n < 1 {
 		return Plan{}, invalid("cannot scale to %d: at least one server must remain", n)
 	}
-	v, err := newView(&state, policy, nil)
+	v, err := newView(&state, policy, "")
 	if err != nil {
 		return Plan{}, err
 	}

@@ -40,6 +40,9 @@ var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 type script struct {
 	state   plan.State
 	servers []string
+	// last is the latest plan, and confirmed is what was agreed to by "confirm".
+	last      plan.Plan
+	confirmed *plan.Confirmation
 }
 
 type args struct {
@@ -69,6 +72,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 			Now: start, Traits: traits[d.CmdArgs[0].Key], Evidence: plan.Evidence(a.text("evidence")), HostsKnown: true,
 			Etcd: plan.Etcd{ClusterID: 0xc1, Linearizable: true, AlarmsKnown: true},
 		}}
+		s.state.KeepsNames = s.state.Traits.RemovalByRequest
 		fallthrough
 	case "change":
 		s.change(a)
@@ -94,6 +98,9 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	if replayed, _ := s.plan(a, before); !cmp.Equal(p, roundTrip(t, replayed), cmpopts.EquateEmpty()) {
 		d.Fatalf(t, "replaying from JSON gives another plan:\n%s", cmp.Diff(p, roundTrip(t, replayed), cmpopts.EquateEmpty()))
 	}
+	if s.last = p; d.HasArg("confirm") {
+		s.confirmed = p.Confirmation()
+	}
 	if d.HasArg("store") {
 		s.state.Record = p.Record
 	}
@@ -109,6 +116,9 @@ func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
 		Host: a.text("host"), Member: plan.MemberID(a.number("member")), NodeUID: a.text("uid"),
 		SkipDrain: a.HasArg("skip-drain"), ShiftTraffic: a.HasArg("shift-traffic"), KeepNode: a.HasArg("keep-node"),
 		OwnerRemoves: a.HasArg("owner-removes"), HostStopped: a.HasArg("host-stopped"), Teardown: a.HasArg("teardown"),
+	}
+	if a.HasArg("confirmed") {
+		req.Confirmed = s.confirmed
 	}
 	switch a.Cmd {
 	case "remove":
@@ -162,8 +172,22 @@ func (s *script) change(a args) {
 			st.Endpoints = []plan.Endpoint{{Kind: plan.ClusterEndpoint, Addresses: arg.Vals}}
 		case "connected-to":
 			st.Endpoints = []plan.Endpoint{{Kind: plan.OwnConnection, Addresses: arg.Vals}}
+		case "lookup":
+			st.Endpoints[len(st.Endpoints)-1].Lookup = plan.Lookup(value)
+		case "datastore":
+			st.ExternalDatastore, st.Endpoints = true, nil
+			for _, at := range arg.Vals {
+				st.Endpoints = append(st.Endpoints, plan.Endpoint{Kind: plan.DatastoreEndpoint, Addresses: []string{at}, Port: "2379"})
+			}
+		case "published":
+			st.Published = arg.Vals
+		case "published-problem":
+			st.PublishedProblem = value
 		case "drained":
 			st.Record = st.Record.Finish(plan.Step{Kind: plan.Drain, Host: value})
+			s.apply(value, "empty", "")
+		case "move-failed":
+			st.Record = st.Record.MoveFailed(s.last, s.last.Steps[0], st.Now)
 		case "kubeadm", "k3s", "rke2", "evidence":
 		default:
 			a.Fatalf(a.t, "unknown argument %s", arg.Key)
@@ -221,8 +245,17 @@ func (s *script) apply(name, key, value string) bool {
 		"learner":     func() { m.Role = plan.Learner },
 		"role":        func() { m.Role = plan.Role(value) },
 		"unstarted":   func() { m.Name, m.Health = "", plan.Unreachable },
-		"health":      func() { m.Health = plan.Health(strings.TrimSuffix(value, "unknown")) },
-		"dead":        func() { m.Health = plan.Unreachable },
+		"health":      func() { m.Health, m.Contact = plan.Health(strings.TrimSuffix(value, "unknown")), "" },
+		"dead":        func() { m.Health, m.Contact = plan.Unreachable, plan.OutOfContact },
+		"silent":      func() { m.Health, m.Contact = plan.Unreachable, "" },
+		"heard":       func() { m.Health, m.Contact = plan.Unknown, plan.InContact },
+		"silence":     func() { m.Silence = value },
+		"client":      func() { m.ClientURLs = []string{"https://" + value} },
+		"advertises":  func() { h.APIAddress = value },
+		"any-member":  func() { h.AnyMember = true },
+		"machine":     func() { h.Machine = name },
+		"founder":     func() { h.JoinTarget, h.Founder = true, true },
+		"empty":       func() { h.Node.Drained = value != "no" },
 		"named":       func() { m.Name = value },
 		"peer":        func() { m.PeerURLs = []string{"https://" + value + ":2380"} },
 		"peer-url":    func() { m.PeerURLs = []string{value} },
@@ -300,6 +333,9 @@ func describePlan(p plan.Plan, brief bool) string {
 	for _, step := range p.Steps {
 		if text += "- " + step.String(); step.Via != 0 {
 			text += ", via " + step.Via.String()
+		}
+		if step.Recheck {
+			text += ", unless it is still drained"
 		}
 		text += "\n"
 	}

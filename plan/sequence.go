@@ -9,9 +9,14 @@ import (
 // steps lists all that remains of the removal.
 func (r *removal) steps() []Step {
 	if r.memberFirst() {
-		return slices.Concat(r.memberSteps(), r.vacateSteps(true), r.hostSteps())
+		return slices.Concat(r.memberSteps(), r.nameSteps(), r.vacateSteps(r.cutOffWithoutMember()), r.hostSteps())
 	}
-	return slices.Concat(r.vacateSteps(r.hostStopped()), r.memberSteps(), r.hostSteps())
+	return slices.Concat(r.vacateSteps(r.hostStopped()), r.memberSteps(), r.nameSteps(), r.hostSteps())
+}
+
+// cutOffWithoutMember reports whether the target's kubelet is of no use once its member has gone.
+func (r *removal) cutOffWithoutMember() bool {
+	return r.host == nil || !r.outlivesMember(r.host) || r.host.kubeletDown() || r.hostStopped()
 }
 
 // memberFirst reports whether nothing is gained by draining before the member goes.
@@ -19,18 +24,21 @@ func (r *removal) steps() []Step {
 // server and with it the kubelet.
 func (r *removal) memberFirst() bool {
 	switch {
-	case r.host == nil || r.returned() || r.host.requested() && !r.entry.Requested.IsZero():
+	case r.host == nil || r.host.requested() && !r.entry.Requested.IsZero():
 		return true
+	case r.returned():
+		// It must go at once. But pods that have come back to a working Node go first, if quorum can wait.
+		return r.seat.Health != Healthy || r.seat.Role == Learner || r.host.kubeletDown() || r.urgent()
 	case r.seat == nil:
 		return r.lostMember()
 	}
 	// A dead voter blocks its replacement's join, and a dead kubelet finishes no drain.
-	return r.down(r.seat) && (r.host.Node == nil || r.host.kubeletDown() || r.hostStopped() || r.leaving(r.host))
+	return r.targetDown() && (r.host.Node == nil || r.host.kubeletDown() || r.hostStopped() || r.leaving(r.host))
 }
 
 // lostMember reports whether the target should have a member and has none.
 func (r *removal) lostMember() bool {
-	return r.seat == nil && (r.host == nil || r.entry.Member != 0 || r.host.Etcd && !r.ExternalDatastore)
+	return r.seat == nil && (r.host == nil || r.entry.Member != 0 || r.host.Etcd)
 }
 
 func (r *removal) vacateSteps(kubeletCutOff bool) []Step {
@@ -39,9 +47,10 @@ func (r *removal) vacateSteps(kubeletCutOff bool) []Step {
 		return nil
 	}
 	var steps []Step
-	// Somebody may have put a drained Node back to work.
-	if h.Node != nil && !r.req.SkipDrain && (!r.entry.Drained || !h.Node.Cordoned && !r.entry.committed()) {
-		steps = append(steps, Step{Kind: Drain, Host: h.Name, KubeletCutOff: kubeletCutOff})
+	// Pods can come to a Node for as long as its host runs, whatever the record says.
+	over := r.entry.Drained && r.entry.Gone && r.hostStopped()
+	if h.Node != nil && !r.req.SkipDrain && !h.Node.Drained && !over {
+		steps = append(steps, Step{Kind: Drain, Host: h.Name, KubeletCutOff: kubeletCutOff, Recheck: r.entry.Drained})
 	}
 	if len(h.Dependants) > 0 {
 		steps = append(steps, Step{Kind: MoveDependants, Host: h.Name, Successor: r.successor()})
@@ -105,9 +114,9 @@ func (r *removal) hostSteps() []Step {
 }
 
 // handsOver reports whether another controller will remove the member. None of them
-// can remove one whose host has no Node.
+// removes one whose host has no Node, or one of an external etcd.
 func (r *removal) handsOver() bool {
-	return r.req.OwnerRemoves && r.seat != nil && r.host != nil && r.host.Node != nil
+	return r.req.OwnerRemoves && r.seat != nil && r.host != nil && r.host.Node != nil && !r.ExternalDatastore
 }
 
 // byRequest reports whether the distro's controller is to remove the member.
@@ -148,7 +157,7 @@ func (r *removal) mayReturn() bool {
 	case r.ExternalDatastore:
 		return false
 	case r.host == nil:
-		return r.Traits.Rejoins && r.seat != nil && r.seat.Health != Unreachable
+		return r.Traits.Rejoins && r.seat != nil && !r.silent(r.seat)
 	}
 	h := r.host
 	joining := h.Node == nil && h.NodeName == "" || r.seat != nil && r.seat.Role == Learner

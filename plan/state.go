@@ -11,8 +11,11 @@ type State struct {
 	Distro   string   `json:"distro,omitempty"`
 	Traits   Traits   `json:"traits,omitzero"`
 	Evidence Evidence `json:"evidence,omitempty"`
-	// ExternalDatastore says that the hosts run no etcd member of this cluster:
-	// the datastore is an external etcd, SQLite or a SQL server.
+	// KeepsNames says that the distro takes a member's name off its Node as it acknowledges
+	// a request, that it can crash on such a Node, and that its adapter can put the name back.
+	KeepsNames bool `json:"keepsNames,omitempty"`
+	// ExternalDatastore says that the distro does not manage the datastore, which is an
+	// external etcd, SQLite or a SQL server. A member of it may still run on a server.
 	ExternalDatastore bool `json:"externalDatastore,omitempty"`
 
 	Etcd Etcd `json:"etcd"`
@@ -28,6 +31,13 @@ type State struct {
 	Inventoried bool `json:"inventoried,omitempty"`
 
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
+	// Published are the addresses in the EndpointSlice default/kubernetes. An API server
+	// stays among them only while it keeps writing to its datastore.
+	Published []string `json:"published,omitempty"`
+	// PublishedProblem says why that could not be read. One that does not exist is no problem.
+	PublishedProblem string `json:"publishedProblem,omitempty"`
+	// Unchecked names whatever else bears on a removal and could not be seen.
+	Unchecked []string `json:"unchecked,omitempty"`
 	// Record must have been read before Etcd was observed.
 	Record Record `json:"record,omitzero"`
 }
@@ -71,7 +81,9 @@ type Etcd struct {
 	Alarms       []Alarm `json:"alarms,omitempty"`
 	// AlarmsKnown tells "no alarms" from "not asked".
 	AlarmsKnown bool `json:"alarmsKnown"`
-	// Strangers are endpoints that answered for another cluster.
+	// Answered are the URLs at which this cluster answered, which may be a balancer's.
+	Answered []string `json:"answered,omitempty"`
+	// Strangers are endpoints that answered for another cluster, which may have the same ID.
 	Strangers []Stranger `json:"strangers,omitempty"`
 	// Problem says why Members is empty, or how the evidence contradicts itself.
 	// While it is set, nothing is changed.
@@ -89,7 +101,21 @@ type Member struct {
 	Health     Health   `json:"health,omitempty"`
 	// Detail says why the member is not Healthy.
 	Detail string `json:"detail,omitempty"`
+	// Contact is what its peers say of it. They are asked only if it is not Healthy.
+	Contact Contact `json:"contact,omitempty"`
+	// Silence stays the same for as long as one leader hears nothing from the member. It
+	// is empty if the leader could not be asked.
+	Silence string `json:"silence,omitempty"`
 }
+
+// Contact says whether the other members hear from one. The zero value is unknown.
+type Contact string
+
+// What the peers can say.
+const (
+	InContact    Contact = "heard"
+	OutOfContact Contact = "lost"
+)
 
 // Role says whether a member votes. The zero value is unknown.
 type Role string
@@ -112,7 +138,8 @@ const (
 	Healthy Health = "healthy"
 	// Unhealthy: it answers, but does not work.
 	Unhealthy Health = "unhealthy"
-	// Unreachable: it does not answer, or has never started.
+	// Unreachable: it does not answer us, or has never started. The first does not show
+	// that it is dead: its port may be closed to us alone.
 	Unreachable Health = "unreachable"
 )
 
@@ -138,13 +165,28 @@ type Stranger struct {
 	ClusterID ClusterID `json:"clusterID"`
 }
 
-// Endpoint is an address through which the Kubernetes API is reached. The host
-// that alone serves it must not be removed.
+// Endpoint is an address through which the Kubernetes API, or its datastore, is reached.
+// The host that alone serves it must not be removed.
 type Endpoint struct {
 	Kind EndpointKind `json:"kind"`
 	// Addresses are its name or IP address, without a port, and what that resolves to.
 	Addresses []string `json:"addresses"`
+	// Port is given for a datastore, since one host can run two.
+	Port string `json:"port,omitempty"`
+	// Lookup says why its name did not resolve, if that was tried.
+	Lookup Lookup `json:"lookup,omitempty"`
 }
+
+// Lookup is a failure to resolve a name.
+type Lookup string
+
+// The failures.
+const (
+	// NameUnknown: the resolver says that there is no such name.
+	NameUnknown Lookup = "unknown"
+	// LookupFailed: the resolver gave no answer.
+	LookupFailed Lookup = "failed"
+)
 
 // EndpointKind says who depends on an [Endpoint].
 type EndpointKind string
@@ -155,4 +197,6 @@ const (
 	ClusterEndpoint EndpointKind = "cluster endpoint"
 	// OwnConnection is where the remover itself is connected.
 	OwnConnection EndpointKind = "connection to the API"
+	// DatastoreEndpoint is one of the addresses at which the API servers reach an external etcd.
+	DatastoreEndpoint EndpointKind = "datastore endpoint"
 )

@@ -16,6 +16,9 @@ type Step struct {
 	Alarm     AlarmKind `json:"alarm,omitempty"`
 	// KubeletCutOff says that a drain must not wait for the host's kubelet.
 	KubeletCutOff bool `json:"kubeletCutOff,omitempty"`
+	// Recheck says that a drain finished earlier. If a preview finds nothing left to do,
+	// set [Node.Drained] and plan again.
+	Recheck bool `json:"recheck,omitempty"`
 }
 
 // StepKind names an action.
@@ -41,6 +44,8 @@ const (
 	VerifyAbsent StepKind = "VerifyAbsent"
 	// DisarmAlarm clears an alarm that a removed member left behind.
 	DisarmAlarm StepKind = "DisarmAlarm"
+	// KeepName marks the request on a Node as answered, and leaves the member's name there.
+	KeepName StepKind = "KeepName"
 	// StopHost is the caller's: stop everything on the host, for good.
 	StopHost StepKind = "StopHost"
 	// DeleteNode deletes the Node.
@@ -53,6 +58,11 @@ const (
 
 // Irreversible reports whether the step takes a member out of the cluster.
 func (s Step) Irreversible() bool { return s.Kind == RemoveMember || s.Kind == RequestRemoval }
+
+// touchesHost reports whether the step acts on the machine itself, or on what runs there.
+func (s Step) touchesHost() bool {
+	return s.Kind == Drain || s.Kind == MoveDependants || s.Kind == ShiftTraffic || s.Kind == StopHost
+}
 
 func (s Step) String() string {
 	member := "its member"
@@ -84,6 +94,8 @@ func (s Step) String() string {
 		return fmt.Sprintf("verify that %s is gone", member)
 	case DisarmAlarm:
 		return fmt.Sprintf("disarm the %s alarm of %s", s.Alarm, member)
+	case KeepName:
+		return "keep the member's name on the Node of " + s.Host
 	case StopHost:
 		if s.Host == "" {
 			return "stop the host of " + member

@@ -1,18 +1,19 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 )
 
 // Sweep plans clearing what earlier removals left behind: members that no host claims
-// and that do not answer, and the distro's finalizers on Nodes that have no member.
+// and that are dead, and the distro's finalizers on Nodes that have no member.
 //
 // Grace periods run from when the plan's Record was first stored, so a caller that
 // never stores it only ever reports. The Findings are those of [Audit].
 func Sweep(state State, policy Policy) (Plan, error) {
-	v, err := newView(&state, policy, nil)
+	v, err := newView(&state, policy, "")
 	if err != nil {
 		return Plan{}, err
 	}
@@ -79,10 +80,10 @@ func (v *view) checkMostlyMatched() *obstacle {
 		fmt.Sprintf("%d of %s match no host", unmatched, count(len(v.seats), "member")))
 }
 
-// leftover reports whether no host claims the member and it does not answer. Where
-// every host is listed, one that we have no route to has no host to answer from.
+// leftover reports whether no host claims the member and nothing shows it to be alive.
+// Where its peers cannot be asked that is weak evidence, which the grace period makes up for.
 func (v *view) leftover(s *seat) bool {
-	return v.HostsKnown && !v.ExternalDatastore && s.unclaimed() && (s.Health == Unreachable || s.Health == Unknown && v.Inventoried)
+	return v.HostsKnown && !v.ExternalDatastore && s.unclaimed() && v.silent(s)
 }
 
 func describeLeftover(s *seat) Finding {
@@ -106,14 +107,9 @@ func (v *view) memberless(h *Host) bool {
 func (v *view) tidiedRecord() Record {
 	var record Record
 	for s := range v.all() {
-		if !v.leftover(s) {
-			continue
+		if v.leftover(s) {
+			record.Suspects = append(record.Suspects, v.suspect(s))
 		}
-		suspect := Suspect{Member: s.ID, Since: v.Now}
-		if i := slices.IndexFunc(v.record.Suspects, func(old Suspect) bool { return old.Member == s.ID }); i >= 0 {
-			suspect = v.record.Suspects[i]
-		}
-		record.Suspects = append(record.Suspects, suspect)
 	}
 	for _, e := range v.record.Removals {
 		if !v.abandoned(&e) {
@@ -121,6 +117,34 @@ func (v *view) tidiedRecord() Record {
 		}
 	}
 	return record
+}
+
+// longestGap is how long a suspect may go unwatched. The floor leaves time for a probe.
+func (p Policy) longestGap() time.Duration { return max(p.Grace/4, 10*time.Second) }
+
+// suspect continues a leftover's grace period, or starts it again if the member may have
+// worked since it was last seen.
+func (v *view) suspect(s *seat) Suspect {
+	now := Suspect{Member: s.ID, Since: v.Now, Seen: v.Now, Silence: s.Silence}
+	i := slices.IndexFunc(v.record.Suspects, func(old Suspect) bool { return old.Member == s.ID })
+	if i < 0 {
+		return now
+	}
+	old := v.record.Suspects[i]
+	gap := v.Now.Sub(latest(old.Since, old.Seen))
+	switch {
+	case s.unstarted():
+		return old // Had it run at all, it would have a name.
+	case s.Silence != "" && s.Silence == old.Silence:
+		// The leader has not heard from it since, however long ago that was.
+	case s.Silence != "" && old.Silence != "", gap > v.policy.longestGap():
+		return now
+	}
+	if gap < v.policy.longestGap()/4 && (s.Silence == "" || s.Silence == old.Silence) {
+		return old // It is not worth a write.
+	}
+	now.Since, now.Silence = old.Since, cmp.Or(s.Silence, old.Silence)
+	return now
 }
 
 // abandoned reports whether nothing is left of a removal's host, member or alarms.
@@ -150,6 +174,9 @@ func (v *view) tidySteps() (steps []Step, pending *obstacle) {
 	}
 	for i := range v.Hosts {
 		h := &v.Hosts[i]
+		if v.unnamed(h) || v.entryOf(h) != nil && v.aboutToBeUnnamed(h) {
+			steps = append(steps, Step{Kind: KeepName, Host: h.Name})
+		}
 		switch {
 		case !h.deleting() || len(h.Node.Finalizers) == 0 || !v.memberless(h):
 		case v.Now.Sub(h.Node.Deleted) < finalizerPatience:
@@ -177,7 +204,7 @@ func (v *view) sweepMember(p Plan, suspect Suspect) (Plan, error) {
 	if left := v.policy.Grace - v.Now.Sub(suspect.Since); left > 0 {
 		held := v.hold(r.outline(), wait(GracePeriod, s.object(), why.Remedy,
 			fmt.Sprintf("%s; the sweep removes it once that has lasted %s, in %s", why.Message, v.policy.Grace, left.Round(time.Second))))
-		held.RetryAfter = min(left, time.Minute)
+		held.RetryAfter = min(left, time.Minute, v.policy.longestGap()/2)
 		return held, nil
 	}
 	next := r.plan()

@@ -29,42 +29,54 @@ func resolve(state *State, req Request, policy Policy) (*removal, error) {
 	if err := req.Validate(); err != nil {
 		return nil, err
 	}
-	r := &removal{req: req, host: state.hostNamed(req.Host), entry: Removal{Host: req.Host, Member: req.Member}}
-	if i := slices.IndexFunc(state.Record.Removals, func(e Removal) bool { return e.covers(req.Member) }); i >= 0 {
-		e := &state.Record.Removals[i]
+	v, err := newView(state, policy, "")
+	if err != nil {
+		return nil, err
+	}
+	r := v.target(req)
+	if req.HostStopped && r.host != nil {
+		// That the host is off bears on which members it can have, and on their worth.
+		if v, err = newView(state, policy, r.host.Name); err != nil {
+			return nil, err
+		}
+		r = v.target(req)
+	}
+	if req.Host != "" && r.host == nil && r.seat == nil && !r.entry.begun() && (r.HostsKnown || r.Evidence == Saved && len(r.seats) > 0) {
+		return nil, r.unknownHost(req.Host)
+	}
+	r.refresh()
+	return r, nil
+}
+
+func (v *view) target(req Request) *removal {
+	r := &removal{view: v, req: req, host: v.hostNamed(req.Host), entry: Removal{Host: req.Host, Member: req.Member}}
+	if i := slices.IndexFunc(v.record.Removals, func(e Removal) bool { return e.covers(req.Member) }); i >= 0 {
+		e := &v.record.Removals[i]
 		r.entry.Host = e.Host
-		if h := state.hostNamed(e.Host); h != nil && !e.replacedBy(h) {
+		if h := v.hostNamed(e.Host); h != nil && !e.replacedBy(h) {
 			r.host = h
 		}
 	}
-	var stopped *Host
-	if req.HostStopped {
-		stopped = r.host
-	}
-	var err error
-	if r.view, err = newView(state, policy, stopped); err != nil {
-		return nil, err
-	}
-
 	// An ID says exactly which member is meant, even where the other evidence does not.
 	if r.seat = r.seatByID(req.Member); r.seat == nil {
 		r.seat = r.seatOf(r.host)
-	} else if r.host == nil && r.entry.Host == "" && r.record.index("", req.Member) < 0 {
+	} else if r.host == nil && r.entry.Host == "" {
 		r.host = r.seat.host
 	}
 	if r.host != nil {
 		r.entry.Host = r.host.Name
 	}
-	if r.index = r.record.index(r.entry.Host, req.Member); r.index >= 0 {
+	if r.index = r.record.index(r.entry.Host, req.Member); r.index < 0 {
+		r.index = r.record.index("", req.Member) // It was recorded before its host could be seen.
+	}
+	if host := r.entry.Host; r.index >= 0 {
 		r.entry = r.record.Removals[r.index]
+		r.entry.Host = cmp.Or(r.entry.Host, host)
 	}
 	if r.host == nil && r.seat == nil {
 		r.findHostless()
 	}
-	if req.Host != "" && r.host == nil && r.seat == nil && !r.entry.begun() && (r.HostsKnown || r.Evidence == Saved && len(r.seats) > 0) {
-		return nil, r.unknownHost(req.Host)
-	}
-	return r, nil
+	return r
 }
 
 // findHostless looks for the member of a target that no listed host stands for. It
@@ -105,7 +117,7 @@ func (r *removal) checkIdentity() *obstacle {
 	if s := r.disputeOver(h); s != nil {
 		return blocked(AmbiguousMember, memberObject(s.ID), byID, r.describeDispute(s))
 	}
-	if !h.Etcd && !h.APIServer && !r.entry.begun() {
+	if !h.server() && !r.entry.begun() {
 		return blocked(NotControlPlane, r.object(), "drain and delete it like any worker", h.Name+" is not a control-plane host")
 	}
 	if s := r.mightRun(h); s != nil && r.entry.Member == 0 && !r.entry.Gone {
@@ -117,10 +129,12 @@ func (r *removal) checkIdentity() *obstacle {
 
 // mightRun returns a voter that no evidence ties to a memberless host, yet could be running on it.
 func (v *view) mightRun(h *Host) *seat {
-	if !h.Etcd || v.ExternalDatastore || v.life(h) == Stopped {
+	if !h.Etcd || v.life(h) == Stopped {
 		return nil
 	}
-	return v.find(func(s *seat) bool { return s.Role != Learner && s.unclaimed() && s.Health != Unreachable })
+	return v.find(func(s *seat) bool {
+		return s.Role != Learner && s.unclaimed() && !s.dead && (!v.configured(s) || len(h.Addresses) == 0)
+	})
 }
 
 func (v *view) describeDispute(s *seat) string {
@@ -131,6 +145,9 @@ func (v *view) describeDispute(s *seat) string {
 		return fmt.Sprintf("the name and address of %s fit more than one host: %s", s, strings.Join(hostNames(s.disputed), ", "))
 	case other != nil:
 		return fmt.Sprintf("both %s and %s fit %s", s, other, h.Name)
+	}
+	if s.on(h) && !v.named(s, h) {
+		return fmt.Sprintf("only an address ties %s to %s, which may have been given that address since", s, h.Name)
 	}
 	return fmt.Sprintf("%s fits %s by only one of its name and its address, and the rest disagrees", s, h.Name)
 }
@@ -144,10 +161,6 @@ func (r *removal) returned() bool {
 // nothing said about the old one must be taken to mean.
 func (r *removal) superseded() bool { return r.host == nil && r.hostNamed(r.entry.Host) != nil }
 
-func (r *removal) hostStopped() bool {
-	return r.req.HostStopped || r.superseded() || r.host != nil && r.host.Life == Stopped
-}
-
 func (r *removal) object() Object { return r.entry.object() }
 
 func (r *removal) name() string {
@@ -155,4 +168,15 @@ func (r *removal) name() string {
 		return r.entry.Host
 	}
 	return "member " + r.entry.Member.String()
+}
+
+// urgent reports whether the target has returned, and would take quorum with it if it
+// were stopped now, as it may be. Then nothing is worth waiting for.
+func (r *removal) urgent() bool { return r.returned() && r.returnCostsQuorum() }
+
+// returnCostsQuorum reports whether the cluster could not bear the death of a voter that
+// the target added after its removal.
+func (r *removal) returnCostsQuorum() bool {
+	after := r.after(r.seat)
+	return r.mayReturn() && after.Holds() && !quorumOf(after.Voters+1+len(r.returners()), after.Healthy).Holds()
 }

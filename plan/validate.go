@@ -45,6 +45,9 @@ func (s *State) validate() error {
 		}
 		names[name] = struct{}{}
 	}
+	if slices.ContainsFunc(s.Endpoints, func(e Endpoint) bool { return len(e.Addresses) == 0 }) {
+		return invalid("an endpoint has no address")
+	}
 	for i, e := range s.Record.Removals {
 		if s.Record.index(e.Host, e.Member) != i {
 			return invalid("removal %d of the record names nothing, or repeats an earlier one", i+1)
@@ -67,6 +70,8 @@ func (e *Etcd) validate() error {
 			return invalid("member %s has the unknown role %q", m.ID, m.Role)
 		case !m.Health.valid():
 			return invalid("member %s has the unknown health %q", m.ID, m.Health)
+		case m.Contact != "" && m.Contact != InContact && m.Contact != OutOfContact:
+			return invalid("member %s has the unknown contact %q", m.ID, m.Contact)
 		}
 	}
 	return nil

@@ -18,8 +18,8 @@ type view struct {
 	// record is State.Record without what has expired.
 	record Record
 	seats  []seat
-	// stopped is the host that the caller says is off.
-	stopped *Host
+	// stopped names the host that the caller says is off.
+	stopped string
 }
 
 // seat is a member and all that is known about it.
@@ -32,6 +32,8 @@ type seat struct {
 	disputed []*Host
 
 	alarmed bool
+	// dead: it is of no use to the cluster, and more than our own failed probe says so.
+	dead bool
 	// mayGo: a removal of it has been set in motion and may commit at any moment.
 	mayGo bool
 	// doomed: it works now, but its etcd may be stopped at any moment.
@@ -40,7 +42,7 @@ type seat struct {
 	counts bool
 }
 
-func newView(state *State, policy Policy, stopped *Host) (*view, error) {
+func newView(state *State, policy Policy, stopped string) (*view, error) {
 	if err := policy.Validate(); err != nil {
 		return nil, err
 	}
@@ -48,18 +50,29 @@ func newView(state *State, policy Policy, stopped *Host) (*view, error) {
 		return nil, err
 	}
 	v := &view{State: state, policy: policy.WithDefaults(), record: state.Record, stopped: stopped}
-	if v.Evidence == NodesOnly {
-		v.inferSeats()
-	} else if err := v.matchSeats(); err != nil {
+	if err := v.seat(); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(v.record.Removals, v.expired) {
-		v.record.Removals = slices.DeleteFunc(slices.Clone(v.record.Removals), v.expired)
+	if over := func(e Removal) bool { return v.expired(e) || v.rebuilt(e) }; slices.ContainsFunc(v.record.Removals, over) {
+		v.record.Removals = slices.DeleteFunc(slices.Clone(v.record.Removals), over)
+		// The record is part of the evidence for a match.
+		if err := v.seat(); err != nil {
+			return nil, err
+		}
 	}
 	for s := range v.all() {
 		v.judge(s)
 	}
 	return v, nil
+}
+
+// seat gives each member its host.
+func (v *view) seat() error {
+	if v.Evidence == NodesOnly {
+		v.inferSeats()
+		return nil
+	}
+	return v.matchSeats()
 }
 
 // expired reports whether an aborted removal can no longer commit. A frozen member
@@ -78,6 +91,7 @@ func (v *view) expired(e Removal) bool {
 
 func (v *view) judge(s *seat) {
 	s.alarmed = slices.ContainsFunc(v.Etcd.Alarms, func(a Alarm) bool { return a.Member == s.ID })
+	s.dead = v.provenDead(s)
 	for i := range v.record.Removals {
 		e := &v.record.Removals[i]
 		if !e.committed() || !e.concerns(s) {
@@ -109,7 +123,7 @@ func (e *Removal) concerns(s *seat) bool {
 }
 
 func (v *view) life(h *Host) Life {
-	if h == v.stopped {
+	if h.Name == v.stopped {
 		return Stopped
 	}
 	return h.Life
@@ -117,15 +131,6 @@ func (v *view) life(h *Host) Life {
 
 // leaving reports whether the host is off, or may be at any moment.
 func (v *view) leaving(h *Host) bool { return v.life(h) == Vanishing || v.life(h) == Stopped }
-
-// down reports whether the member is of no use to the cluster, as far as can be told.
-// A tunnel runs through the kubelet, so with that down Unknown is all it can show.
-func (v *view) down(s *seat) bool {
-	if s.Health == Unknown && (s.host == nil || s.host.Node == nil || s.host.kubeletDown()) {
-		return true
-	}
-	return s.Health == Unreachable || s.Health == Unhealthy || s.alarmed || s.host != nil && v.leaving(s.host)
-}
 
 func (v *view) all() iter.Seq[*seat] {
 	return func(yield func(*seat) bool) {
@@ -203,6 +208,9 @@ func (s *seat) hosts() []*Host {
 	return s.disputed
 }
 
+// unstarted reports whether the member has never run: etcd learns its name when it does.
+func (s *seat) unstarted() bool { return s.ID != 0 && s.Name == "" && s.Health == Unreachable }
+
 func (s *seat) unclaimed() bool { return s.host == nil && len(s.disputed) == 0 }
 
 func (s *seat) object() Object {
@@ -230,7 +238,7 @@ func (s *seat) String() string {
 func (s *seat) trouble() string {
 	text := "is being restarted"
 	switch {
-	case s.Health == Unreachable && s.Name == "":
+	case s.unstarted():
 		return "has never started"
 	case s.Health == Unreachable:
 		text = "does not answer"

@@ -132,6 +132,9 @@ func (g Gate) step(ctx context.Context, c Cluster, machine *clusterv1.Machine, h
 			early.RetryAfter = min(retryIdle, cmp.Or(g.Patience, DefaultPatience))
 			return overdue(early, machine, now(), remover.Policy), false, nil
 		default: // Say now what will be in the way.
+			if early.Verdict == plan.Wait {
+				early = overdue(early, machine, now(), remover.Policy) // A preview stores no clock.
+			}
 			return early, false, nil
 		}
 	}

@@ -2,10 +2,11 @@
 //
 // Members are removed by ID. A member's name and peer address are read from its
 // static pod, since either can be overridden, and kubeadm-config says whether etcd is
-// external and where the cluster's endpoint is.
+// external, where it is reached, and where the cluster's endpoint is.
 package kubeadm
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -59,31 +60,36 @@ func (adapter) Describe(objects membership.Objects) (membership.Description, err
 		h := membership.HostOf(&objects.Nodes[i])
 		h.Etcd = h.APIServer && d.Datastore == membership.StackedEtcd
 		for _, pod := range podsOn[h.Name] {
-			addStaticPod(&h, pod, d.Datastore)
+			addStaticPod(&h, pod, &d)
 		}
 		d.Hosts[i] = h
 	}
+	slices.Sort(d.DatastoreEndpoints)
+	d.DatastoreEndpoints = slices.Compact(d.DatastoreEndpoints)
 	return d, nil
 }
 
 func describeCluster(configMaps []corev1.ConfigMap) (membership.Description, error) {
 	var d membership.Description
 	i := slices.IndexFunc(configMaps, func(c corev1.ConfigMap) bool { return c.Namespace == configName.Namespace && c.Name == configName.Name })
-	if i < 0 {
+	if d.Recognised = i >= 0; !d.Recognised {
+		d.Unchecked = []string{"the cluster's endpoint is not known without ConfigMap " + configName.String()}
 		return d, nil
 	}
 	var config struct {
 		ControlPlaneEndpoint string `json:"controlPlaneEndpoint"`
 		Etcd                 struct {
-			External *struct{} `json:"external"`
+			External *struct {
+				Endpoints []string `json:"endpoints"`
+			} `json:"external"`
 		} `json:"etcd"`
 	}
 	if yaml.Unmarshal([]byte(configMaps[i].Data["ClusterConfiguration"]), &config) != nil {
 		// The parser's error may quote the text, which can hold secrets in extra arguments.
 		return d, fmt.Errorf("the ClusterConfiguration in ConfigMap %s is not valid", configName)
 	}
-	if config.Etcd.External != nil {
-		d.Datastore = membership.External
+	if external := config.Etcd.External; external != nil {
+		d.Datastore, d.DatastoreEndpoints = membership.External, external.Endpoints
 	}
 	if config.ControlPlaneEndpoint != "" {
 		d.Endpoints = []string{config.ControlPlaneEndpoint}
@@ -91,35 +97,56 @@ func describeCluster(configMaps []corev1.ConfigMap) (membership.Description, err
 	return d, nil
 }
 
-func addStaticPod(h *plan.Host, pod *corev1.Pod, datastore membership.Datastore) {
-	var args []string
+// staticPod is the command line of a control-plane pod.
+type staticPod []string
+
+// flag returns "" for a value that only the kubelet can expand.
+func (args staticPod) flag(name string) string {
+	if value, _ := flagtext.Value(args, name); !strings.Contains(value, "$(") {
+		return value
+	}
+	return ""
+}
+
+func (args staticPod) list(name string) []string {
+	return strings.FieldsFunc(args.flag(name), func(r rune) bool { return r == ',' })
+}
+
+func addStaticPod(h *plan.Host, pod *corev1.Pod, d *membership.Description) {
+	var args staticPod
 	if len(pod.Spec.Containers) > 0 {
 		args = slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
 	}
-	flag := func(name string) string {
-		if value, _ := flagtext.Value(args, name); !strings.Contains(value, "$(") { // Only the kubelet can expand these.
-			return value
-		}
-		return ""
-	}
-	var advertised string
+	// The control plane marks every pod of an unreachable Node unready, which says nothing.
+	failing := h.Node.Kubelet == plan.Healthy && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status != corev1.ConditionTrue
+	})
 	switch pod.Labels["component"] {
 	case "etcd":
-		h.Etcd = datastore == membership.StackedEtcd
-		h.MemberName, advertised = flag("--name"), flag("--initial-advertise-peer-urls")
+		h.Etcd, h.MemberName, h.Node.MemberFailing = d.Datastore == membership.StackedEtcd, args.flag("--name"), failing
+		for _, peerURL := range args.list("--initial-advertise-peer-urls") {
+			h.MemberAddress = cmp.Or(h.MemberAddress, address.Host(peerURL))
+			addAddress(h, peerURL)
+		}
 	case "kube-apiserver":
-		h.APIServer, advertised = true, flag("--advertise-address")
-		unready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status != corev1.ConditionTrue
-		})
-		// The control plane marks every pod of an unreachable Node unready, which says nothing.
-		if unready && h.Node.Kubelet == plan.Healthy {
+		h.APIServer, h.APIAddress = true, address.Host(args.flag("--advertise-address"))
+		addAddress(h, h.APIAddress)
+		if failing {
 			h.API = plan.Unhealthy
 		}
-	}
-	for location := range strings.SplitSeq(advertised, ",") {
-		if host := address.Host(location); host != "" && !slices.Contains(h.Addresses, host) {
-			h.Addresses = append(h.Addresses, host)
+		stores := args.list("--etcd-servers")
+		h.AnyMember = slices.ContainsFunc(stores, func(url string) bool { return address.Host(url) != address.Host(stores[0]) })
+		if d.Datastore == membership.External {
+			d.DatastoreEndpoints = append(d.DatastoreEndpoints, stores...) // kubeadm-config may be out of date.
 		}
+		if args.flag("--etcd-servers-overrides") != "" {
+			d.Unchecked = append(d.Unchecked, "the API server on "+h.Name+" also uses a second etcd, which offramp does not look at")
+		}
+	}
+}
+
+func addAddress(h *plan.Host, location string) {
+	if host := address.Host(location); host != "" && !slices.Contains(h.Addresses, host) {
+		h.Addresses = append(h.Addresses, host)
 	}
 }

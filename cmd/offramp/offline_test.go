@@ -125,8 +125,8 @@ func TestSavedStateReadsBack(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
-	newer := write(t, filepath.Join(dir, "newer.json"), strings.ReplaceAll(status.stdout, `"version": 1`, `"version": 2`))
-	run(t, "status", "--from", newer).want(2, "format version 2")
+	newer := write(t, filepath.Join(dir, "newer.json"), strings.ReplaceAll(status.stdout, `"version": 2`, `"version": 3`))
+	run(t, "status", "--from", newer).want(2, "format version 3")
 }
 
 func TestMachinesOfSeveralClusters(t *testing.T) {

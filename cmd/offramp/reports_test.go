@@ -84,7 +84,7 @@ func TestFieldReports(t *testing.T) {
 				k.member(1).Health = plan.Unknown
 				k.add(`[{"Endpoint":"https://192.0.2.2:2379","Status":{"header":{"cluster_id":1,"member_id":162},"leader":161}}]`)
 			},
-			command: "plan cp-1", verdict: plan.Proceed, steps: byID + " Drain" + host, says: []string{"unknown", "!unreachable"},
+			command: "plan cp-1", verdict: plan.Wait, reason: plan.LeaderUnreachable, says: []string{"unknown", "move leadership by hand"},
 		},
 		{
 			report: "k3s#10408 Node deleted and member left", distro: "k3s", servers: 3,
@@ -99,7 +99,12 @@ func TestFieldReports(t *testing.T) {
 		{
 			report: "cluster-etcd-operator#1688 dead orphan while degraded", distro: "kubeadm", servers: 3,
 			arrange: func(k *ticket) { k.kill(3); k.dropNode(3) },
-			command: "plan --member a3 --all-healthy --min-voters 3", verdict: plan.Proceed, steps: byID,
+			command: "plan --member a3 --all-healthy --min-voters 3 --host-stopped", verdict: plan.Proceed, steps: byID,
+		},
+		{
+			report: "cluster-etcd-operator#1688 with nothing but a failed probe", distro: "kubeadm", servers: 3,
+			arrange: func(k *ticket) { k.kill(3); k.dropNode(3) },
+			command: "plan --member a3 --min-voters 3", verdict: plan.Blocked, reason: plan.BelowMinVoters, says: []string{"if its host is off for good, say so"},
 		},
 		{
 			report: "cluster-api#13667 learner of a Machine with no Node", distro: "kubeadm", servers: 4,
@@ -139,7 +144,7 @@ func TestFieldReports(t *testing.T) {
 		{
 			report: "cluster-api#11591 finished phase run again", distro: "rke2", servers: 3,
 			arrange: func(k *ticket) { k.record(3, func(r *plan.Removal) { r.Gone = true }); k.dropMember(3) },
-			command: "plan cp-3", verdict: plan.Wait, reason: plan.HostNotStopped, steps: k3sHost[1:], says: []string{"offramp remove --host-stopped cp-3"},
+			command: "plan cp-3", verdict: plan.Proceed, steps: "Drain" + k3sHost, says: []string{"without waiting for its kubelet"},
 		},
 		{
 			report: "cluster-api#13508 budget with no healthy pods", distro: "kubeadm", servers: 3,
@@ -153,7 +158,7 @@ func TestFieldReports(t *testing.T) {
 				k.pod(3, "sticky", "tolerations: [{operator: Exists}]")
 				k.record(3, func(*plan.Removal) {})
 			},
-			command: "plan cp-3", verdict: plan.Proceed, steps: byID + host,
+			command: "plan cp-3", verdict: plan.Proceed, steps: "Drain " + byID + host,
 		},
 		{
 			report: "cluster-api#6285 volume that stays attached", distro: "kubeadm", servers: 3,
@@ -197,7 +202,7 @@ func TestFieldReports(t *testing.T) {
 		{
 			report: "cluster-api-provider-opennebula#61 no acknowledgement", distro: "rke2", servers: 3,
 			arrange: func(k *ticket) { k.kill(3); k.dropMember(3); k.node(3).Annotations[k3sfamily.RKE2.Remove()] = "true" },
-			command: "plan cp-3 --host-stopped", verdict: plan.Proceed, steps: "Drain DeleteNode ReleaseFinalizers",
+			command: "plan cp-3 --host-stopped", verdict: plan.Proceed, steps: "KeepName Drain DeleteNode ReleaseFinalizers",
 		},
 		{
 			report: "k3s#12920 identity annotations cleared", distro: "k3s", servers: 3,
@@ -206,7 +211,7 @@ func TestFieldReports(t *testing.T) {
 				k.dropMember(3)
 				k.node(3).Annotations = map[string]string{k3sfamily.K3s.Remove(): "true", k3sfamily.K3s.Removed(): "cp-3-0badcafe"}
 			},
-			command: "plan cp-3 --host-stopped", verdict: plan.Proceed, steps: "DeleteNode ReleaseFinalizers",
+			command: "plan cp-3 --host-stopped", verdict: plan.Proceed, steps: "KeepName Drain DeleteNode ReleaseFinalizers",
 		},
 		{
 			report: "harvester#8627 reinstalled under the same name", distro: "rke2", servers: 3,
@@ -220,7 +225,7 @@ func TestFieldReports(t *testing.T) {
 				k.node(3).Annotations[k3sfamily.K3s.Remove()] = "true"
 				k.record(3, func(r *plan.Removal) { r.Requested = r.Claimed })
 			},
-			command: "plan cp-3", verdict: plan.Proceed, steps: byID + k3sHost,
+			command: "plan cp-3", verdict: plan.Proceed, steps: byID + " Drain" + k3sHost,
 		},
 		{
 			report: "kubespray#11072 external etcd", distro: "kubeadm", servers: 5,

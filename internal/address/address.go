@@ -23,12 +23,31 @@ func Host(location string) string {
 	if _, err := netip.ParseAddr(location); err == nil {
 		return Canonical(location)
 	}
+	return Canonical(parse(location).Hostname())
+}
+
+// Port returns the port of a URL or a HOST:PORT, or "".
+func Port(location string) string { return parse(location).Port() }
+
+// parse gives an empty URL for a location that is not valid.
+func parse(location string) *url.URL {
 	if !strings.Contains(location, "://") {
 		location = "//" + location
 	}
-	u, err := url.Parse(location)
-	if err != nil {
-		return ""
+	if u, err := url.Parse(location); err == nil {
+		return u
 	}
-	return Canonical(u.Hostname())
+	return &url.URL{}
+}
+
+// IsIP reports whether a bare address is an IP address, and not a name.
+func IsIP(address string) bool {
+	_, err := netip.ParseAddr(address)
+	return err == nil
+}
+
+// IsLocal reports whether a bare address means "this host" wherever it is used.
+func IsLocal(address string) bool {
+	address = Canonical(address)
+	return address == "localhost" || address == "127.0.0.1" || address == "::1"
 }

@@ -94,7 +94,9 @@ func (a *app) advise(v *view, distroName string) {
 		}
 		v.next = append(v.next, sentences("no removal can help; the last resort is "+recovery)...)
 		return
-	case plan.EvidenceMissing, plan.EvidenceConflicts, plan.ClusterIDMismatch:
+	case plan.EndpointUnresolved:
+		v.next = append(v.next, sentences("the flag that allows it is --allow-endpoint-host")...)
+	case plan.EvidenceMissing, plan.EvidenceConflicts, plan.ClusterIDMismatch, plan.DifferentCluster:
 		if v.Evidence == plan.Saved {
 			v.next = append(v.next, a.collection(v, d)...)
 		}

@@ -69,8 +69,9 @@ func (c *connection) restConfig() (*rest.Config, error) {
 	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = c.kubeconfig, nil, false
 	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
 	if c.kubeconfig == "" && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" && !slices.ContainsFunc(rules.Precedence, exists) {
-		if d := c.onThisHost(func(d *distro) string { return d.kubeconfig }); d != nil {
-			rules.ExplicitPath = c.onHost(d.kubeconfig)
+		candidates := c.candidates()
+		if i := slices.IndexFunc(candidates, func(d distro) bool { return c.hostHas(d.kubeconfig) }); i >= 0 {
+			rules.ExplicitPath = c.onHost(candidates[i].kubeconfig)
 		}
 	}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides).ClientConfig()

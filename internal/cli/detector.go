@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
@@ -62,4 +63,16 @@ func (d *detector) Withdraw() membership.Annotations {
 		return requester.Withdraw()
 	}
 	return membership.Annotations{}
+}
+
+// KeepName is called only for a Node that carries a request or an acknowledgement.
+func (d *detector) KeepName(member string) membership.Annotations {
+	return d.current().(membership.Tidier).KeepName(member)
+}
+
+func (d *detector) Forget(node *corev1.Node) (types.NamespacedName, func(*corev1.ConfigMap) bool) {
+	if tidier, ok := d.current().(membership.Tidier); ok {
+		return tidier.Forget(node)
+	}
+	return types.NamespacedName{}, nil
 }

@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,6 +21,8 @@ type distro struct {
 	membership.Adapter
 	kubeconfig string
 	etcd       certificates
+	// externalEtcd finds the certificates for an etcd that the distro does not manage.
+	externalEtcd func(onHost func(string) string) []certificates
 	// recovery says how to start again from one member or a snapshot.
 	recovery string
 }
@@ -38,8 +42,27 @@ var distros = []distro{
 			"/etc/kubernetes/pki/etcd/healthcheck-client.crt",
 			"/etc/kubernetes/pki/etcd/healthcheck-client.key",
 		},
-		recovery: etcdRecovery,
+		externalEtcd: kubeadmExternalEtcd,
+		recovery:     etcdRecovery,
 	},
+}
+
+// kubeadmExternalEtcd gives Kubespray's places, and then those of kubeadm's own guide.
+// Kubespray names a pair after the host's name in its inventory, which we cannot know.
+func kubeadmExternalEtcd(onHost func(string) string) (found []certificates) {
+	const kubespray = "/etc/ssl/etcd/ssl"
+	entries, err := os.ReadDir(onHost(kubespray))
+	if errors.Is(err, fs.ErrPermission) {
+		found = append(found, certificates{kubespray + "/ca.pem", kubespray + "/admin.pem", kubespray + "/admin-key.pem"}) // Reading these says why not.
+	}
+	for _, entry := range entries {
+		pair, isKey := strings.CutSuffix(kubespray+"/"+entry.Name(), "-key.pem")
+		if isKey && (strings.HasPrefix(entry.Name(), "admin-") || strings.HasPrefix(entry.Name(), "node-")) {
+			found = append(found, certificates{kubespray + "/ca.pem", pair + ".pem", pair + "-key.pem"})
+		}
+	}
+	const pki = "/etc/kubernetes/pki"
+	return append(found, certificates{pki + "/etcd/ca.crt", pki + "/apiserver-etcd-client.crt", pki + "/apiserver-etcd-client.key"})
 }
 
 const etcdRecovery = "etcd's disaster recovery, https://etcd.io/docs/v3.6/op-guide/recovery/"
@@ -64,13 +87,29 @@ func distroNamed(name string) *distro {
 	return nil
 }
 
-// onThisHost returns the distro that has the given file in its standard place.
-func (c *connection) onThisHost(file func(*distro) string) *distro {
-	for i := range distros {
-		d := &distros[i]
-		// A file that is not ours to see is there all the same, and reading it will say so.
-		if _, err := os.Stat(c.onHost(file(d))); (err == nil || errors.Is(err, fs.ErrPermission)) && (c.distro.value == "" || c.distro.value == d.Name()) {
-			return d
+// candidates are the distros that this host may be of.
+func (c *connection) candidates() []distro {
+	return slices.DeleteFunc(slices.Clone(distros), func(d distro) bool { return c.distro.value != "" && c.distro.value != d.Name() })
+}
+
+// hostHas reports whether a file is on this host. One that is not ours to see is there
+// all the same, and reading it will say so.
+func (c *connection) hostHas(path string) bool {
+	_, err := os.Stat(c.onHost(path))
+	return err == nil || errors.Is(err, fs.ErrPermission)
+}
+
+// localDistro returns the distro whose etcd certificates are on this host, with those
+// certificates, or nil.
+func (c *connection) localDistro() *distro {
+	for _, d := range c.candidates() {
+		places := []certificates{d.etcd}
+		if d.externalEtcd != nil {
+			places = append(places, d.externalEtcd(c.onHost)...)
+		}
+		if i := slices.IndexFunc(places, func(files certificates) bool { return c.hostHas(files.cert) }); i >= 0 {
+			d.etcd = places[i]
+			return &d
 		}
 	}
 	return nil
@@ -85,18 +124,23 @@ func (unknownDistro) Name() string { return "" }
 
 // detect returns the adapter that --distro names, or else the one that the Nodes show.
 func (c *connection) detect(nodes []corev1.Node) (membership.Adapter, error) {
-	if d := distroNamed(c.distro.value); d != nil {
-		return d.Adapter, nil
-	}
-	if len(nodes) == 0 {
-		return unknownDistro{kubeadm.New()}, nil
-	}
 	var adapters []membership.Adapter
+	named := distroNamed(c.distro.value)
+	if named != nil {
+		adapters = append(adapters, named.Adapter)
+	}
 	for _, d := range distros {
 		adapters = append(adapters, d.Adapter)
 	}
 	adapter, err := membership.Detect(nodes, adapters...)
-	if err != nil {
+	switch {
+	case named != nil && err == nil && adapter.Name() != named.Name():
+		return nil, usagef("--distro says %s, but these Nodes are those of %s", named.Name(), adapter.Name())
+	case named != nil:
+		return named.Adapter, nil
+	case len(nodes) == 0:
+		return unknownDistro{kubeadm.New()}, nil
+	case err != nil:
 		return nil, usagef("%w; name it with --distro", err)
 	}
 	return adapter, nil

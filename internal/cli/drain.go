@@ -116,6 +116,9 @@ func (a *app) drain(ctx context.Context, node string, options drain.Options, dry
 	if report.NodeMissing {
 		return a.unknownNode(ctx, node)
 	}
+	if report.State == "" && timedOut(ctx) {
+		return errors.New("--timeout passed before the API server, or the kubeconfig's credential plugin, had answered")
+	}
 	if report.State == "" {
 		return err
 	}

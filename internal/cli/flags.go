@@ -186,7 +186,7 @@ func (a *app) bindRemovalPolicy(cmd *cobra.Command) {
 		flags.IntVar(&p.MinVoters, "min-voters", 0, "refuse to leave fewer voters than this")
 		flags.IntVar(&p.ReplaceFirst, "replace-first", 0, "wait until this many healthy voters would remain")
 		flags.BoolVar(&p.AllHealthy, "all-healthy", false, "keep a healthy voter while any other is not healthy")
-		flags.BoolVar(&p.AllowEndpointHost, "allow-endpoint-host", false, "allow removing the host that the cluster's endpoint points at")
+		flags.BoolVar(&p.AllowEndpointHost, "allow-endpoint-host", false, "allow removing the host that the cluster's endpoint points at, or may if its name does not resolve")
 		flags.BoolVar(&p.AllowBlindTwoToOne, "allow-blind-two-to-one", false, "with --nodes-only, allow going from two voters to one")
 		deadlineVar(flags, &p.WaitDeadline, "wait-deadline", "how long a wait may last before it is Blocked (default 10m)")
 		deadlineVar(flags, &p.RequestDeadline, "request-deadline", "how long k3s or RKE2 has to act before the member is removed by ID (default 10s)")

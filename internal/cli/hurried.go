@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -31,7 +32,11 @@ func hurry[T any](ctx context.Context, h *hurriedAPI, request func(context.Conte
 	defer cancel()
 	result, err = request(ctx)
 	if ctx.Err() != nil && err != nil {
-		err = fmt.Errorf("%s did not answer within %s (--request-timeout allows longer)", h.Server(), h.patience)
+		who := h.Server()
+		if plugin := h.Config().ExecProvider; plugin != nil {
+			who += ", or the credential plugin " + plugin.Command + ","
+		}
+		err = fmt.Errorf("%s did not answer within %s (--request-timeout allows longer)", who, h.patience)
 	}
 	return result, err
 }
@@ -58,6 +63,14 @@ func (h *hurriedAPI) Pods(ctx context.Context, namespace, selector string) ([]co
 
 func (h *hurriedAPI) ConfigMap(ctx context.Context, name types.NamespacedName) (*corev1.ConfigMap, error) {
 	return asDown(hurry(ctx, h, func(ctx context.Context) (*corev1.ConfigMap, error) { return h.API.ConfigMap(ctx, name) }))
+}
+
+func (h *hurriedAPI) EndpointSlice(ctx context.Context, name types.NamespacedName) (*discoveryv1.EndpointSlice, error) {
+	slice, err := hurry(ctx, h, func(ctx context.Context) (*discoveryv1.EndpointSlice, error) { return h.API.EndpointSlice(ctx, name) })
+	if apierrors.IsForbidden(err) {
+		return nil, err // The library does without.
+	}
+	return asDown(slice, err)
 }
 
 func (h *hurriedAPI) Server() string {

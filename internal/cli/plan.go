@@ -97,6 +97,9 @@ func (a *app) planLive(ctx context.Context, s *session, g goal) (*view, error) {
 	if err := s.accept(&state); err != nil {
 		return nil, err
 	}
+	if s.lacksEtcd() && state.HostsKnown && p.Reason == plan.EtcdUnreachable {
+		return nil, usage(errNoEtcd) // A member of the external etcd runs on the target.
+	}
 	v, err := newView(&state, "live")
 	if err != nil {
 		return nil, err
@@ -142,6 +145,7 @@ func (v *view) addSaved(files *saved.Files, options drain.Options) error {
 	lacks(len(drained) > 0 && !have.Budgets, "disruption budgets")
 	lacks(len(targets) > 0 && !have.Leases, "VIP and controller leases")
 	lacks(len(targets) > 0 && !have.State && len(v.state.Endpoints) == 0, "the cluster's endpoint")
+	lacks(len(targets) > 0 && !have.State && len(v.state.Published) == 0, "which API servers work now")
 	lacks(len(v.Steps) > 0 && !have.State && !have.Leases, "removals under way")
 
 	for _, step := range drained {
@@ -190,7 +194,7 @@ func (v *view) addLeases(leases []coordinationv1.Lease) {
 // recommend adds the commands that carry a plan out.
 func (a *app) recommend(v *view, g goal) {
 	switch {
-	case v.Reason == plan.HostNotStopped:
+	case v.Reason == plan.HostNotStopped || v.Reason == plan.AddressReused:
 		g.request.HostStopped, g.request.SkipDrain = true, false
 		v.next = append(v.next, a.removalAdvice(v, g.request, v.Host, false))
 	case v.Verdict != plan.Proceed:

@@ -61,7 +61,7 @@ func (s *session) reachEtcd(c *connection, config *rest.Config, eager bool) erro
 	if s.NodesOnly {
 		return nil
 	}
-	s.local = c.onThisHost(func(d *distro) string { return d.etcd.cert })
+	s.local = c.localDistro()
 	secure, err := c.etcdTLS(s.local)
 	if err != nil {
 		return err

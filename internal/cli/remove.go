@@ -68,7 +68,8 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	if err != nil {
 		return err
 	}
-	var shown *progress // The drain's preview is not progress.
+	options.EvictTimeout = drain.Never // A drain may take as long as it makes progress.
+	var shown *progress                // The drain's preview is not progress.
 	options.Progress = func(report drain.Report) {
 		if shown != nil {
 			shown.drain(report)
@@ -79,8 +80,14 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 		return err
 	}
 	defer s.close()
-	v, err := a.planLive(ctx, s, r.goal)
-	if err != nil {
+	// The time that a person takes to answer is not counted, so each part has the whole timeout.
+	planning, cancel := limit(ctx, r.timeout)
+	defer cancel()
+	v, err := a.planLive(planning, s, r.goal)
+	if err != nil && timedOut(planning) {
+		a.finish(&view{Plan: s.unanswered()})
+		return nil
+	} else if err != nil {
 		return err
 	}
 	if goOn, err := a.review(ctx, r, v); !goOn {
@@ -89,9 +96,12 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	if h := hostNamed(v.state, v.Host); h != nil && h.Node != nil {
 		r.request.NodeUID = h.Node.UID // What was agreed to was this very Node.
 	}
+	if saw := v.Before.Voters > 0 || v.Verdict != plan.Wait; saw || !r.yes {
+		r.request.Confirmed = v.Confirmation()
+	}
 
 	shown = a.newProgress()
-	ctx, cancel := limit(ctx, r.timeout)
+	ctx, cancel = limit(ctx, r.timeout)
 	defer cancel()
 	p, err := a.carryOut(ctx, s, r, shown)
 	if err != nil && timedOut(ctx) {
@@ -102,7 +112,7 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	}
 	end := &view{Plan: p}
 	a.advise(end, v.state.Distro)
-	if p.Reason == plan.HostNotStopped {
+	if p.Reason == plan.HostNotStopped || p.Reason == plan.AddressReused {
 		r.request.HostStopped, r.request.SkipDrain = true, false
 		end.next = append(end.next, a.suggest("remove", requestWords(r.request)...))
 	}
@@ -181,7 +191,14 @@ func (a *app) carryOut(ctx context.Context, s *session, r *removal, shown *progr
 		return s.Run(ctx, r.request)
 	}
 	if r.stopCommand != "" {
-		return stopWith(func(ctx context.Context, host plan.Host) error { return a.runStopCommand(ctx, r.stopCommand, host) })
+		deadline := a.policy.WithDefaults().WaitDeadline
+		p, err := stopWith(func(ctx context.Context, host plan.Host) error {
+			return a.runStopCommand(ctx, r.stopCommand, host, deadline)
+		})
+		if err == nil && p.Reason == plan.HostNotStopped { // The library's deadline came first.
+			err = stopCommandOverdue(deadline)
+		}
+		return p, err
 	}
 	p, err := s.Run(ctx, r.request)
 	switch {

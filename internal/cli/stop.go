@@ -60,17 +60,28 @@ func (s *stopper) close() {
 
 // runStopCommand runs the user's own text in a shell. What the cluster says reaches it
 // only through the environment.
-func (a *app) runStopCommand(ctx context.Context, text string, host plan.Host) error {
+func (a *app) runStopCommand(ctx context.Context, text string, host plan.Host, deadline time.Duration) error {
+	a.log.line("running the stop command, for up to " + deadline.String())
+	ctx, cancel := context.WithTimeout(ctx, deadline)
+	defer cancel()
 	cmd := exec.CommandContext(ctx, "sh", "-c", text)
 	cmd.Env = append(os.Environ(), stopEnvironment(host)...)
 	cmd.Stdout, cmd.Stderr = a.stderr, a.stderr
 	cmd.WaitDelay = 5 * time.Second
 	// Outside the terminal's own process group, ssh could not ask for a password.
 	endGently(cmd, !isTerminal(a.stdin))
-	if err := cmd.Run(); err != nil {
+	switch err := cmd.Run(); {
+	case err == nil:
+		return nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return stopCommandOverdue(deadline)
+	default:
 		return fmt.Errorf("the stop command failed (%w), so the Node is kept", err)
 	}
-	return nil
+}
+
+func stopCommandOverdue(deadline time.Duration) error {
+	return fmt.Errorf("the stop command did not finish within %s (--wait-deadline allows longer), so the Node is kept", deadline)
 }
 
 // stopEnvironment describes the target. A kubelet chooses its own addresses, so any

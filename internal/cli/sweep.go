@@ -19,8 +19,8 @@ func (a *app) sweepCommand() *cobra.Command {
 		Long: `Report members that no host claims and that do not answer, and deleted Nodes that only the
 distro's finalizers hold. With --apply, clear them.
 
-A member must stay that way for --grace, counted from the first --apply that saw it,
-so it usually takes two runs. To remove one now, name it: offramp remove --member HEXID.`,
+A member must be seen to stay that way for --grace, so give --timeout the time for that.
+To remove one now, name it: offramp remove --member HEXID.`,
 		Example: a.examples(`offramp sweep
 offramp sweep --apply
 offramp sweep --apply --timeout 6m`),
@@ -58,7 +58,10 @@ func (a *app) sweep(ctx context.Context, apply bool, timeout duration) error {
 	v := &view{Plan: p}
 	a.advise(v, s.distroName())
 	if !apply && (p.Verdict == plan.Proceed || p.Reason == plan.GracePeriod) {
-		v.next = append(v.next, item{text: "nothing was changed; this starts any grace period, and clears what is due:"}, a.suggest("sweep", "--apply"))
+		v.next = append(v.next, item{text: "nothing was changed; this watches through any grace period, and clears what is due:"}, a.suggest("sweep", "--apply", "--timeout=0"))
+	}
+	if apply && p.Reason == plan.GracePeriod {
+		v.next = append(v.next, item{text: "a gap in the watch can start the grace period again; this watches through it:"}, a.suggest("sweep", "--apply", "--timeout=0"))
 	}
 	a.finish(v)
 	return nil

@@ -14,7 +14,7 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// Adapter implements [membership.Adapter] and [membership.Requester].
+// Adapter implements [membership.Adapter], [membership.Requester] and [membership.Tidier].
 type Adapter struct{ Program Program }
 
 // Name implements [membership.Adapter].
@@ -58,11 +58,14 @@ func (a Adapter) Describe(objects membership.Objects) (membership.Description, e
 		h := a.host(node)
 		if h.Etcd || h.APIServer {
 			servers++
-			if server, known := a.joinURL(node); server != "" {
+			args, known := a.args(node)
+			if server := a.joinURL(node, args); server != "" {
 				joinedThrough[address.Host(server)] = true
 			} else {
-				h.JoinTarget = known && h.Etcd // It founded the cluster.
+				h.Founder = known && h.Etcd
 			}
+			advertised, _ := flagtext.Value(args, "--advertise-address")
+			h.APIAddress = address.Host(advertised)
 		}
 		if h.Etcd {
 			etcdServers++
@@ -71,7 +74,7 @@ func (a Adapter) Describe(objects membership.Objects) (membership.Description, e
 	}
 	for i := range d.Hosts {
 		h := &d.Hosts[i]
-		h.JoinTarget = h.JoinTarget || slices.ContainsFunc(h.Addresses, func(own string) bool { return joinedThrough[address.Canonical(own)] })
+		h.JoinTarget = h.Founder || slices.ContainsFunc(h.Addresses, func(own string) bool { return joinedThrough[address.Canonical(own)] })
 	}
 	if servers > 0 && etcdServers == 0 {
 		d.Datastore = membership.NoEtcdSeen
@@ -104,18 +107,20 @@ func (a Adapter) host(node *corev1.Node) plan.Host {
 	return h
 }
 
-// joinURL returns the server that a Node joined through, and whether its command line is known.
-func (a Adapter) joinURL(node *corev1.Node) (server string, known bool) {
-	var args []string
-	if json.Unmarshal([]byte(node.Annotations[a.Program.NodeArgs()]), &args) != nil {
-		return "", false
-	}
+// args returns a server's command line, with its configuration file, and whether that is known.
+func (a Adapter) args(node *corev1.Node) (args []string, known bool) {
+	err := json.Unmarshal([]byte(node.Annotations[a.Program.NodeArgs()]), &args)
+	return args, err == nil
+}
+
+// joinURL returns the server that a Node joined through, or "".
+func (a Adapter) joinURL(node *corev1.Node, args []string) string {
 	for _, flag := range []string{"--server", "-s"} {
-		if server, _ = flagtext.Value(args, flag); server != "" {
-			return server, true
+		if server, _ := flagtext.Value(args, flag); server != "" {
+			return server
 		}
 	}
 	var env map[string]string
 	_ = json.Unmarshal([]byte(node.Annotations[a.Program.nodeEnv()]), &env) // It is absent when empty.
-	return env[strings.ToUpper(string(a.Program))+"_URL"], true
+	return env[strings.ToUpper(string(a.Program))+"_URL"]
 }

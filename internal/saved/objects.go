@@ -31,6 +31,7 @@ const (
 	kindAttachment kind = "VolumeAttachment"
 	kindLease      kind = "Lease"
 	kindMachine    kind = "Machine"
+	kindSlice      kind = "EndpointSlice"
 )
 
 // groups tells these kinds from their namesakes, such as Longhorn's Node.
@@ -40,6 +41,7 @@ var groups = map[kind]string{
 	kindAttachment: "storage.k8s.io",
 	kindLease:      "coordination.k8s.io",
 	kindMachine:    "cluster.x-k8s.io",
+	kindSlice:      "discovery.k8s.io",
 }
 
 const roleLabel = "node-role.kubernetes.io/"

@@ -104,7 +104,7 @@ func TestFolders(t *testing.T) {
 	}{
 		"etcdctl/healthy": {"cp-1 voter healthy, cp-2 voter healthy, cp-3 voter healthy", 0, 1},
 		"etcdctl/unstarted-learner-and-dead-member": {"cp-1 voter unreachable, cp-2 voter healthy, cp-3 voter healthy, learner unreachable", 0, 1},
-		"kubeadm/1-healthy":                         {"cp1 voter, cp2 voter, cp3 voter", 3, 1},
+		"kubeadm/1-healthy":                         {"cp1 voter, cp2 voter, cp3 voter", 3, 0},
 		"kubeadm/2-unstarted-learner":               {"cp1 voter, cp2 voter, cp3 voter, learner unreachable", 3, 2},
 		"kubeadm/3-member-removed-before-drain":     {"cp1 voter, cp2 voter, cp3 voter", 4, 3},
 		"kubeadm/4-drained":                         {"cp1 voter, cp2 voter, cp3 voter", 3, 0},

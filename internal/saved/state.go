@@ -10,6 +10,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -62,13 +63,14 @@ func isServer(node *object) bool {
 	return set.Has(roleLabel+"control-plane") || set.Has(roleLabel+"master") || set.Has(roleLabel+"etcd")
 }
 
-// mayRunUnclaimed finds the Nodes that bear the name or address of a member that no host claims.
+// mayRunUnclaimed finds the Nodes that bear the name or address of a member that no host
+// claims, or that is not healthy and so may have lost its address to them.
 func mayRunUnclaimed(state plan.State) func(*object) bool {
 	matches, _ := plan.Matches(state) // Planning reports an invalid state.
 	var names, addresses []string
 	for _, match := range matches {
 		for _, m := range state.Etcd.Members {
-			if m.ID != match.Member || match.Host != "" {
+			if m.ID != match.Member || match.Host != "" && m.Health == plan.Healthy {
 				continue
 			}
 			names = append(names, strings.ToLower(m.Name), strings.ToLower(memberSuffix.ReplaceAllString(m.Name, "")))
@@ -113,7 +115,7 @@ func (f *Files) assemble(detect Detect, wanted func(*object) bool, inventory []p
 	if err != nil {
 		return plan.State{}, err
 	}
-	state.HostsKnown = f.holds(kindNode)
+	state.HostsKnown, state.Unchecked = f.holds(kindNode), nil // What the files lack is listed apart.
 	// The files may hold the Machines of only some servers.
 	state.Inventoried = state.Inventoried && !slices.ContainsFunc(state.Hosts[len(inventory):], func(h plan.Host) bool { return h.Etcd || h.APIServer })
 	if len(copies) > len(objects.Nodes) {
@@ -159,6 +161,15 @@ func (f *Files) objectsFor(reads membership.Reads) (objects membership.Objects, 
 			return objects, err
 		}
 	}
+	published, err := load[discoveryv1.EndpointSlice](f, kindSlice, func(o *object) bool {
+		return o.namespace == metav1.NamespaceDefault && o.name == "kubernetes"
+	})
+	if err != nil {
+		return objects, err
+	}
+	if len(published) > 0 {
+		objects.APIServers = &published[0]
+	}
 	objects.ConfigMaps, err = load[corev1.ConfigMap](f, kindConfigMap, func(o *object) bool {
 		return slices.Contains(reads.ConfigMaps, types.NamespacedName{Namespace: o.namespace, Name: o.name})
 	})
@@ -180,7 +191,7 @@ func (f *Files) withSavedStates(assembled plan.State) plan.State {
 	}
 	state.Etcd = assembled.Etcd
 	if state.Distro == "" {
-		state.Distro, state.Traits = assembled.Distro, assembled.Traits
+		state.Distro, state.Traits, state.KeepsNames = assembled.Distro, assembled.Traits, assembled.KeepsNames
 	}
 	for _, other := range append(all, assembled) {
 		crossCheck(&state, other.Hosts)
@@ -235,7 +246,7 @@ func (f *Files) readRecord(state *plan.State) error {
 	}
 	record, err := membership.DecodeRecord(&leases[0])
 	if err != nil {
-		return fmt.Errorf("%s: the removal record in its Lease is damaged, or not of format version %d", f.find(kindLease, isRecord)[0].source.file, plan.FormatVersion)
+		return fmt.Errorf("%s: the removal record in its Lease is damaged, or of a later format version", f.find(kindLease, isRecord)[0].source.file)
 	}
 	if len(f.states) > 0 && !record.Equal(state.Record) {
 		state.Etcd.Problem = cmp.Or(state.Etcd.Problem, "the saved state and the Lease hold different removal records")

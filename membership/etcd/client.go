@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"sync"
 	"time"
 
@@ -29,7 +30,7 @@ const (
 )
 
 // Config says how to reach the members. With neither Endpoints nor Tunnel, each etcd
-// host is dialled at https://ADDRESS:2379.
+// host is dialled at https://ADDRESS:2379, and an external etcd where the API servers dial it.
 type Config struct {
 	// Endpoints are where to ask for the member list, written as for etcdctl. The
 	// members are then dialled at the client URLs that they advertise.
@@ -45,6 +46,9 @@ type Config struct {
 	// and Dial: for a clientv3.Client with that one endpoint, its ActiveConnection.
 	// It must lead to that member alone, and is never closed by the Client.
 	Connect func(url string) (*grpc.ClientConn, error)
+	// Metrics fetches /metrics from a client URL, for a caller that sets Connect. Without
+	// it, that caller cannot learn from etcd whether a member that does not answer is dead.
+	Metrics http.RoundTripper
 	// ProbeTimeout is how long each member has to answer.
 	ProbeTimeout time.Duration
 }

@@ -9,8 +9,9 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// bestList picks the answer whose member list is reported: from the expected cluster
-// or else the largest, confirmed by quorum if possible, and then the freshest.
+// bestList picks the answer whose member list is reported. Of two clusters it takes the
+// expected one, or else the larger. Within one it takes a list confirmed by quorum if
+// possible, and then the freshest.
 func (r *round) bestList() *answer {
 	var best *answer
 	for i := range r.answers {
@@ -22,11 +23,13 @@ func (r *round) bestList() *answer {
 }
 
 func (r *round) compare(a, b *answer) int {
-	if a.cluster != b.cluster {
+	if strange(a, b) {
 		return cmp.Or(
 			compareBools(a.cluster == r.hints.ClusterID, b.cluster == r.hints.ClusterID),
 			cmp.Compare(len(a.members), len(b.members)),
+			compareBools(!slices.Contains(r.hints.Leaving, a.member), !slices.Contains(r.hints.Leaving, b.member)),
 			cmp.Compare(a.cluster, b.cluster),
+			cmp.Compare(a.member, b.member),
 		)
 	}
 	if a.linearizable || b.linearizable {
@@ -34,6 +37,35 @@ func (r *round) compare(a, b *answer) int {
 	}
 	return cmp.Compare(a.status.GetRaftAppliedIndex(), b.status.GetRaftAppliedIndex())
 }
+
+// strange reports whether two answers come from different clusters.
+//
+// etcd derives its IDs from the founders' peer URLs, so a founder that starts afresh has
+// the same ones as before. Then only the lists tell. In one cluster, a member that reads
+// through quorum is in every list that quorum confirms. And however stale a list is, it
+// shares a member with the present one, unless every member has been replaced since.
+func strange(a, b *answer) bool {
+	switch {
+	case a.cluster != b.cluster:
+		return true
+	case len(a.members) == 0 || len(b.members) == 0:
+		return false
+	case a.confirmed() && b.confirmed():
+		return !a.lists(b.member) || !b.lists(a.member)
+	}
+	return !slices.ContainsFunc(a.members, func(m plan.Member) bool { return b.lists(m.ID) })
+}
+
+// disagrees reports whether the round saw a second cluster with the same ID.
+func (r *round) disagrees() bool {
+	return slices.ContainsFunc(r.seen.Strangers, func(s plan.Stranger) bool { return s.ClusterID == r.seen.ClusterID })
+}
+
+func (a *answer) lists(id plan.MemberID) bool {
+	return slices.ContainsFunc(a.members, func(m plan.Member) bool { return m.ID == id })
+}
+
+func (a *answer) confirmed() bool { return a.linearizable && a.lists(a.member) }
 
 func compareBools(a, b bool) int {
 	switch {
@@ -47,11 +79,11 @@ func compareBools(a, b bool) int {
 
 // judge gives a listed member its health. Who answered is read from the answer
 // itself, never assumed from the address.
-func (r *round) judge(m plan.Member, cluster plan.ClusterID) plan.Member {
+func (r *round) judge(m plan.Member, list *answer) plan.Member {
 	var failures []answer
 	for _, a := range r.answers {
 		switch {
-		case a.member == m.ID && a.cluster == cluster:
+		case a.member == m.ID && !strange(&a, list):
 			if a.linearizable || m.Role == plan.Learner {
 				m.Health, m.Detail = plan.Healthy, ""
 				return m
@@ -66,6 +98,8 @@ func (r *round) judge(m plan.Member, cluster plan.ClusterID) plan.Member {
 	case m.Health == plan.Unhealthy:
 	case len(m.ClientURLs) == 0 && m.Name == "":
 		m.Health = plan.Unreachable
+	case len(failures) == 0 && r.returning(m):
+		m.Detail = "it was not waited for"
 	case len(failures) == 0:
 		m.Detail = "there is no route to it"
 	case ours < 0:
@@ -85,14 +119,17 @@ func (r *round) result() plan.Etcd {
 	}
 	seen := plan.Etcd{ClusterID: list.cluster, Linearizable: list.linearizable}
 	for _, m := range list.members {
-		seen.Members = append(seen.Members, r.judge(m, list.cluster))
+		seen.Members = append(seen.Members, r.judge(m, list))
 	}
 
 	var term uint64
 	for _, a := range r.answers {
+		if a.member != 0 && a.route.node == "" && !strange(&a, list) {
+			seen.Answered = append(seen.Answered, a.route.String())
+		}
 		switch {
 		case a.member == 0:
-		case a.cluster != list.cluster:
+		case strange(&a, list):
 			seen.Strangers = append(seen.Strangers, plan.Stranger{Endpoint: a.route.String(), ClusterID: a.cluster})
 		case a.linearizable || !list.linearizable:
 			// Every member's status lists every alarm. Asking for the alarm list would write to raft.
@@ -106,6 +143,7 @@ func (r *round) result() plan.Etcd {
 	}
 	slices.SortFunc(seen.Alarms, func(a, b plan.Alarm) int { return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Kind, b.Kind)) })
 	seen.Alarms = slices.Compact(seen.Alarms)
+	slices.Sort(seen.Answered)
 	slices.SortFunc(seen.Strangers, func(a, b plan.Stranger) int { return cmp.Compare(a.Endpoint, b.Endpoint) })
 	return seen
 }

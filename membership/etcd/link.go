@@ -58,10 +58,6 @@ func (l *link) open() (conn *grpc.ClientConn, reused bool, err error) {
 	case l.conn != nil:
 		return l.conn, true, nil
 	}
-	authority := l.route.address
-	if l.route.node != "" {
-		authority = net.JoinHostPort("localhost", clientPort)
-	}
 	security := insecure.NewCredentials()
 	if l.route.secure {
 		config := l.config.TLS
@@ -71,7 +67,7 @@ func (l *link) open() (conn *grpc.ClientConn, reused bool, err error) {
 		security = credentials.NewTLS(config)
 	}
 	l.fault = nil
-	l.conn, err = grpc.NewClient("passthrough:///"+authority,
+	l.conn, err = grpc.NewClient("passthrough:///"+l.route.authority(),
 		grpc.WithTransportCredentials(security),
 		grpc.WithContextDialer(l.dial),
 		grpc.WithDisableRetry(),

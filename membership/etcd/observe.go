@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/offramp/offramp/plan"
 )
@@ -10,14 +11,20 @@ import (
 // Hints are what the rest of an observation already knows. All are optional.
 type Hints struct {
 	// Hosts may block. It is called only if there are no endpoints to start from.
-	Hosts  func() []plan.Host
-	Traits plan.Traits
+	Hosts func() []plan.Host
+	// Datastore is likewise, and gives the URLs at which the API servers reach an external etcd.
+	// That has no pod for a tunnel to lead to, so it is always dialled directly.
+	Datastore func() []string
+	Traits    plan.Traits
 	// ClusterID is the cluster to report on if several answer.
 	ClusterID plan.ClusterID
 	// Leaving are the members whose removal may be under way.
 	Leaving []plan.MemberID
 	// Retired are the hosts that may have been stopped. Unless one has a member, it is not waited for.
 	Retired []string
+	// RetiredPeers are the peer URLs that their members had. A learner there has returned,
+	// and must go whatever its health, so it is not waited for either.
+	RetiredPeers []string
 }
 
 func (h Hints) hosts() []plan.Host {
@@ -27,10 +34,30 @@ func (h Hints) hosts() []plan.Host {
 	return h.Hosts()
 }
 
+func (h Hints) datastore() []string {
+	if h.Datastore == nil {
+		return nil
+	}
+	return h.Datastore()
+}
+
 // Observe lists the members and probes all of them in parallel. It returns as soon
 // as each has answered or run out of time. It writes nothing, and it cannot fail:
 // what it could not see is Unknown, and Problem says why there is no list.
 func (c *Client) Observe(ctx context.Context, hints Hints) plan.Etcd {
+	r := c.runRound(ctx, hints)
+	if r.disagrees() {
+		// A member that was removed between two answers makes them differ too, but only once.
+		r = c.runRound(ctx, hints)
+	}
+	if ctx.Err() != nil {
+		return plan.Etcd{Problem: ctx.Err().Error()}
+	}
+	r.remember()
+	return r.seen
+}
+
+func (c *Client) runRound(ctx context.Context, hints Hints) *round {
 	probing, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r := &round{Client: c, hints: hints, events: make(chan answer), pending: map[route]bool{}, started: map[route]bool{}}
@@ -42,10 +69,24 @@ func (c *Client) Observe(ctx context.Context, hints Hints) plan.Etcd {
 		r.optional[seed] = r.optional[seed] || retired
 		r.start(probing, seed)
 	}
+	// The peers of a member that is slow to answer are asked meanwhile, so that this costs no time.
+	var peers *inquiry
+	slow := time.NewTimer(c.config.ProbeTimeout / 2)
+	defer slow.Stop()
 	for len(r.pending) > 0 && !r.complete() {
-		r.take(probing, <-r.events)
+		select {
+		case a := <-r.events:
+			r.take(probing, a)
+		case <-slow.C:
+			peers = r.inquire(probing, r.result())
+		}
 	}
-	seen := r.result()
+	r.seen = r.result()
+	if !peers.covers(r.seen, r.inDoubt(r.seen)) {
+		peers.abandon()
+		peers = r.inquire(probing, r.seen)
+	}
+	peers.addTo(&r.seen, r.inDoubt(r.seen))
 
 	cancel()
 	for len(r.pending) > 0 {
@@ -53,11 +94,7 @@ func (c *Client) Observe(ctx context.Context, hints Hints) plan.Etcd {
 			delete(r.pending, a.route)
 		}
 	}
-	if ctx.Err() != nil {
-		return plan.Etcd{Problem: ctx.Err().Error()}
-	}
-	r.remember(seen)
-	return seen
+	return r
 }
 
 // round is one observation.
@@ -76,6 +113,7 @@ type round struct {
 	answers []answer
 	// routes lead to the members of every list seen so far.
 	routes map[plan.MemberID][]route
+	seen   plan.Etcd
 }
 
 func (r *round) recall() {
@@ -139,21 +177,40 @@ func (r *round) complete() bool {
 		return false
 	}
 	for way := range r.pending {
-		needed := slices.ContainsFunc(list.members, func(m plan.Member) bool {
-			unrouted := len(m.ClientURLs) > 0 && len(r.routes[m.ID]) == 0 && way.node != ""
-			return (unrouted || r.leadsTo(way, m.ID)) && r.judge(m, list.cluster).Health != plan.Healthy
-		})
-		spare := r.optional[way] && (list.cluster == r.lastCluster || list.cluster == r.hints.ClusterID) ||
-			!slices.Contains(r.seeds, way) && slices.ContainsFunc(list.members, func(m plan.Member) bool { return r.leadsTo(way, m.ID) })
-		if needed || !spare {
+		if r.awaits(way, list) {
 			return false
 		}
 	}
 	return true
 }
 
+// awaits reports whether a route that has not answered yet could change what the list says.
+func (r *round) awaits(way route, list *answer) bool {
+	leadsToListed := false
+	for _, m := range list.members {
+		leads := r.leadsTo(way, m.ID)
+		unrouted := len(m.ClientURLs) > 0 && len(r.routes[m.ID]) == 0 && way.node != ""
+		if (leads || unrouted) && !r.returning(m) && r.judge(m, list).Health != plan.Healthy {
+			return true
+		}
+		leadsToListed = leadsToListed || leads
+	}
+	// The list has lost a member that nobody is removing. It may be a stray server's, and that member the cluster's.
+	if id := r.known[way]; id != 0 && !list.lists(id) && !slices.Contains(r.hints.Leaving, id) {
+		return true
+	}
+	tried := r.optional[way] && (list.cluster == r.lastCluster || list.cluster == r.hints.ClusterID)
+	return !tried && (slices.Contains(r.seeds, way) || !leadsToListed)
+}
+
+// returning reports whether the member is a learner on a host that was removed.
+func (r *round) returning(m plan.Member) bool {
+	return m.Role == plan.Learner && slices.ContainsFunc(m.PeerURLs, func(url string) bool { return slices.Contains(r.hints.RetiredPeers, url) })
+}
+
 // remember keeps the links that the next round will use, and closes the rest.
-func (r *round) remember(seen plan.Etcd) {
+func (r *round) remember() {
+	seen, list := r.seen, r.bestList()
 	var unused []*link
 	r.mu.Lock()
 	r.cluster = seen.ClusterID
@@ -164,9 +221,9 @@ func (r *round) remember(seen plan.Etcd) {
 			continue
 		}
 		i := slices.IndexFunc(r.answers, func(a answer) bool { return a.route == way && a.member != 0 })
-		stranger := i >= 0 && r.answers[i].cluster != seen.ClusterID
-		l.member, l.answered, l.optional = r.known[way], i >= 0, !stranger
-		if seen.Linearizable && !slices.ContainsFunc(seen.Members, func(m plan.Member) bool { return m.ID == l.member }) {
+		stranger := i >= 0 && (list == nil || strange(&r.answers[i], list))
+		l.member, l.answered, l.optional = r.known[way], i >= 0 && !stranger, !stranger
+		if seen.Linearizable && !list.lists(l.member) {
 			l.member = 0
 		}
 	}

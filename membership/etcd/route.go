@@ -1,13 +1,14 @@
 package etcd
 
 import (
+	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -30,6 +31,14 @@ func (r route) String() string {
 	return "http://" + r.address
 }
 
+// authority is the HOST:PORT for which the member's certificate is verified.
+func (r route) authority() string {
+	if r.node != "" {
+		return net.JoinHostPort("localhost", clientPort)
+	}
+	return r.address
+}
+
 // parseEndpoint follows etcdctl: with no scheme, TLS is used if it is configured.
 func parseEndpoint(endpoint string, haveTLS bool) (route, error) {
 	text := strings.TrimSpace(endpoint)
@@ -38,8 +47,8 @@ func parseEndpoint(endpoint string, haveTLS bool) (route, error) {
 	}
 	u, err := url.Parse(text)
 	switch {
-	case err == nil && u.User != nil:
-		return route{}, fmt.Errorf("the endpoint %q holds credentials; use a client certificate", u.Host)
+	case strings.Contains(text, "@"): // Not u.User, which a "/" or "#" in the password leaves empty.
+		return route{}, errors.New("an endpoint holds credentials; use a client certificate")
 	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
 		return route{}, fmt.Errorf("the endpoint %q is not of the form https://HOST:PORT or http://HOST:PORT", endpoint)
 	}
@@ -59,9 +68,17 @@ func (c *Client) seedRoutes(hints Hints) map[route]bool {
 	if len(routes) > 0 {
 		return routes
 	}
+	for _, endpoint := range hints.datastore() {
+		if r, err := parseEndpoint(endpoint, c.config.TLS != nil); err == nil {
+			routes[r] = false
+		}
+	}
+	if len(routes) > 0 {
+		return routes
+	}
 	for _, h := range hints.hosts() {
 		at := h.MemberAddress
-		if i := slices.IndexFunc(h.Addresses, isIP); i >= 0 && at == "" {
+		if i := slices.IndexFunc(h.Addresses, address.IsIP); i >= 0 && at == "" {
 			at = h.Addresses[i]
 		}
 		switch retired := slices.Contains(hints.Retired, h.Name); {
@@ -79,15 +96,10 @@ func (c *Client) tunnelTo(h plan.Host) route {
 	return route{node: h.NodeName, secure: c.config.TLS != nil}
 }
 
-func isIP(address string) bool {
-	_, err := netip.ParseAddr(address)
-	return err == nil
-}
-
 // memberRoutes are the ways to each started member of a list.
 func (c *Client) memberRoutes(members []plan.Member, hints Hints) map[plan.MemberID][]route {
 	routes := make(map[plan.MemberID][]route, len(members))
-	if c.config.Tunnel == nil {
+	if c.config.Tunnel == nil || len(hints.datastore()) > 0 {
 		for _, m := range members {
 			for _, clientURL := range m.ClientURLs {
 				// A URL that we cannot dial, such as a Unix socket, leaves the member Unknown.

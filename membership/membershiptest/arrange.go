@@ -61,7 +61,7 @@ func (c *Cluster) beginJoin(ctx context.Context, name string, join func(context.
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	h := c.addHost(name, c.etcd.NewAddress(), true, !c.options.EtcdOnly)
+	h := c.addHost(name, c.etcd.NewAddress(), !c.options.Colocated, !c.options.EtcdOnly)
 	if err := join(ctx, h); err != nil {
 		c.hosts = c.hosts[:len(c.hosts)-1]
 		return nil, fmt.Errorf("joining %s: %w", name, err)

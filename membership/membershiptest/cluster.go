@@ -16,11 +16,14 @@ import (
 	"crypto/tls"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/internal/address"
@@ -40,17 +43,27 @@ type Options struct {
 	APIOnly, Workers int
 	// External makes the etcd members those of an external datastore, with no hosts.
 	External bool
+	// Colocated makes them those of an external datastore that runs on the servers, as
+	// Kubespray installs it. They are named etcd1….
+	Colocated bool
 	// Machines gives removers an inventory, and keeps the record outside the cluster,
 	// as a management cluster does.
 	Machines bool
 	// Tunnel makes a member Unknown to removers unless its kubelet works.
 	Tunnel bool
+	// StaticPods gives each server the mirror pods that kubeadm's has.
+	StaticPods bool
+	// Unpublished keeps the API servers from publishing their addresses.
+	Unpublished bool
 
 	// StopTakes is how long a host runs on after a remover's callback is first called.
 	StopTakes time.Duration
 	// RejoinAfter is how soon a removed k3s or RKE2 server joins again. The default
-	// is 5 seconds, systemd's delay for k3s.
+	// is the worst case: it exits at once, and systemd restarts it after 5 seconds.
 	RejoinAfter time.Duration
+	// Idles has only the holder of the member controller's lease exit by itself, as real
+	// k3s does. Any other removed server stays out until [Cluster.Heal] restarts it.
+	Idles bool
 
 	// Etcd replaces the model of etcd. Its members must have the names that
 	// [Distro.MemberNames] gives. The clock then runs by itself, and a wait takes a
@@ -58,6 +71,9 @@ type Options struct {
 	Etcd Etcd
 	// ProbeTimeout is for the removers' clients of that etcd.
 	ProbeTimeout time.Duration
+
+	// skipAddresses keeps the addresses and IDs of a second cluster apart from the first's.
+	skipAddresses int
 }
 
 // Etcd is the etcd under a [Cluster]. An etcdtest.Cluster is one, and documents the methods.
@@ -130,7 +146,12 @@ type host struct {
 	// halted: its server is killed or frozen, and does nothing.
 	halted, killed bool
 	kubeletDead    bool
+	apiDead        bool
 	agentless      bool
+	// firewalled: removers cannot reach its etcd, although everything else can.
+	firewalled bool
+	// idle: its member was removed, and nothing has made the server exit since.
+	idle bool
 	// splits: once removed, it restarts as a cluster of its own. split: it has.
 	splits, split bool
 
@@ -140,6 +161,8 @@ type host struct {
 
 	// These are zero until the event.
 	removedAt, cutOffAt, stopAskedAt, learnerSince time.Time
+	// servedAt is when its API server last worked, and namesAt when it will next name its member.
+	servedAt, namesAt time.Time
 }
 
 func (h *host) name() string { return h.machine.Name }
@@ -150,9 +173,12 @@ func New(options Options) (*Cluster, error) {
 		options.Distro = Kubeadm()
 	}
 	options.RejoinAfter = cmp.Or(options.RejoinAfter, 5*time.Second)
+	if options.Colocated {
+		options.Distro.MemberName = func(host string, _ int) string { return "etcd" + strings.TrimPrefix(host, "cp-") }
+	}
 	c := &Cluster{options: options, etcd: options.Etcd, clock: &clock{real: options.Etcd != nil}, nodes: map[string]*corev1.Node{}}
 	if c.etcd == nil {
-		c.memory = newMemoryEtcd(c.clock, options.Distro.MemberNames(cmp.Or(options.Servers, 3)))
+		c.memory = newMemoryEtcd(c.clock, options.Distro.MemberNames(cmp.Or(options.Servers, 3)), options.skipAddresses)
 		c.etcd = c.memory
 	}
 	members := c.etcd.Members()
@@ -162,7 +188,7 @@ func New(options Options) (*Cluster, error) {
 			return nil, fmt.Errorf("etcd has no member named %s; name its members with Distro.MemberNames", memberName)
 		}
 		if !options.External {
-			h := c.addHost(serverName(i), address.Host(members[j].PeerURLs[0]), true, !options.EtcdOnly)
+			h := c.addHost(serverName(i), address.Host(members[j].PeerURLs[0]), !options.Colocated, !options.EtcdOnly)
 			h.member, h.joins = members[j].ID, 1
 			c.register(h)
 		}
@@ -176,6 +202,10 @@ func New(options Options) (*Cluster, error) {
 	if options.Distro.Configure != nil {
 		c.configMaps = options.Distro.Configure(options.External)
 	}
+	if options.Colocated {
+		c.configMaps = kubeadmConfig(externalEtcd(members))
+	}
+	c.listNodeHosts()
 	c.controller.nextPromotion = c.Now().Add(promoteEvery)
 	return c, nil
 }
@@ -208,7 +238,7 @@ func (c *Cluster) Close() {
 func serverName(i int) string { return fmt.Sprintf("cp-%d", i+1) }
 
 func (c *Cluster) addHost(name, at string, etcd, api bool) *host {
-	h := &host{address: at, machine: plan.Host{
+	h := &host{address: at, servedAt: c.Now(), machine: plan.Host{
 		Name: name, Machine: name, Addresses: []string{at}, Etcd: etcd, APIServer: api, Created: c.Now(),
 	}}
 	c.hosts = append(c.hosts, h)
@@ -282,6 +312,13 @@ func (c *Cluster) Node(name string) *corev1.Node {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.nodes[name].DeepCopy()
+}
+
+// ConfigMap returns a copy of a ConfigMap in kube-system, or nil.
+func (c *Cluster) ConfigMap(name string) *corev1.ConfigMap {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.configMap(types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: name}).DeepCopy()
 }
 
 // Record returns the stored removal record.

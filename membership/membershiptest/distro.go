@@ -3,6 +3,8 @@ package membershiptest
 import (
 	"fmt"
 	"hash/crc32"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,6 +37,11 @@ type Distro struct {
 	// Rejoins says that a removed server joins again, and that learners are promoted
 	// every 15 seconds and evicted after 5 idle minutes.
 	Rejoins bool
+
+	// program is set for k3s and RKE2, and crashes for their releases that cannot bear
+	// a nameless member beside a Node that does not name its own.
+	program k3sfamily.Program
+	crashes bool
 }
 
 // MemberNames returns the names of the founding members of a cluster of n servers.
@@ -56,15 +63,26 @@ func (d Distro) memberName(host string, n int) string {
 // Kubeadm returns kubeadm, which leaves membership entirely to its caller.
 func Kubeadm() Distro {
 	return Distro{Adapter: kubeadm.New(), Configure: func(external bool) []corev1.ConfigMap {
-		config := "etcd: {local: {}}"
 		if external {
-			config = "etcd: {external: {}}"
+			return kubeadmConfig(externalEtcd(nil))
 		}
-		return []corev1.ConfigMap{{
-			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kubeadm-config"},
-			Data:       map[string]string{"ClusterConfiguration": config},
-		}}
+		return kubeadmConfig("etcd: {local: {}}")
 	}}
+}
+
+func kubeadmConfig(text string) []corev1.ConfigMap {
+	return []corev1.ConfigMap{{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kubeadm-config"},
+		Data:       map[string]string{"ClusterConfiguration": text},
+	}}
+}
+
+func externalEtcd(members []plan.Member) string {
+	var endpoints []string
+	for _, m := range members {
+		endpoints = append(endpoints, strconv.Quote(m.ClientURLs[0]))
+	}
+	return "etcd: {external: {endpoints: [" + strings.Join(endpoints, ", ") + "]}}"
 }
 
 // Controller is a generation of the member controller that k3s and RKE2 share.
@@ -99,6 +117,8 @@ func k3sLike(adapter membership.Adapter, program k3sfamily.Program, controller C
 	return Distro{
 		Adapter: adapter,
 		Rejoins: true,
+		program: program,
+		crashes: controller != ClearsRequest,
 		MemberName: func(host string, n int) string {
 			return fmt.Sprintf("%s-%08x", host, crc32.ChecksumIEEE(fmt.Append(nil, host, "/", n)))
 		},

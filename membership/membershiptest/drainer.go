@@ -38,6 +38,8 @@ func (d drainer) Run(ctx context.Context, target drain.Target) (drain.Report, er
 			return report, err
 		case ctx.Err() != nil:
 			return report, ctx.Err()
+		case target.ReturnAfter > 0 && d.Now().Sub(began) >= target.ReturnAfter:
+			return report, nil
 		case d.Now().Sub(began) >= drainPatience:
 			return report, context.DeadlineExceeded
 		}
@@ -47,6 +49,10 @@ func (d drainer) Run(ctx context.Context, target drain.Target) (drain.Report, er
 func (d drainer) Preview(_ context.Context, target drain.Target) (report drain.Report, err error) {
 	err = d.request(ReadCluster, func() error {
 		report = d.assess(target)
+		if h, _ := d.target(target); report.State == drain.Done && h != nil && h.pods > 0 {
+			pending := drain.Blocker{Reason: drain.ReasonEvictionPending, Object: "Node " + target.Node, Message: "its pods are yet to be evicted"}
+			report.State, report.Phase, report.Blockers = drain.Waiting, drain.Evicting, []drain.Blocker{pending}
+		}
 		return nil
 	})
 	return report, err
@@ -78,7 +84,7 @@ func (d drainer) assess(target drain.Target) drain.Report {
 	switch {
 	case node == nil:
 		return report
-	case h.drainBlocker != nil:
+	case h.drainBlocker != nil && (!target.KubeletCutOff || !needsKubelet(h.drainBlocker.Reason)):
 		blocker = *h.drainBlocker
 	case h.pods == 0 || target.KubeletCutOff || d.kubeletWorks(h, d.etcd.Members()):
 		return report
@@ -90,4 +96,9 @@ func (d drainer) assess(target drain.Target) drain.Report {
 		report.State = drain.Blocked
 	}
 	return report
+}
+
+// needsKubelet reports whether a blocker is one that a drain passes over once the kubelet is cut off.
+func needsKubelet(reason drain.Reason) bool {
+	return reason == drain.ReasonVolumeAttached || reason == drain.ReasonPodReturned || reason == drain.ReasonPodTerminating
 }

@@ -27,18 +27,7 @@ func (e etcdCalls) Observe(ctx context.Context, hints etcd.Hints) (seen plan.Etc
 	}
 	err := e.call(ObserveEtcd, func() error {
 		e.sight, e.seenAt = e.now(), e.Now()
-		_ = e.unlocked(func() error {
-			seen = e.client.Observe(ctx, hints)
-			return nil
-		})
-		for _, h := range e.hosts {
-			if h.split && !h.off {
-				seen.Strangers = append(seen.Strangers, plan.Stranger{Endpoint: "https://" + h.address + ":2379", ClusterID: seen.ClusterID + 1})
-			}
-		}
-		if e.options.Tunnel {
-			seen = e.throughTunnel(seen)
-		}
+		seen = e.view(ctx, hints)
 		return nil
 	})
 	if err != nil {
@@ -47,23 +36,51 @@ func (e etcdCalls) Observe(ctx context.Context, hints etcd.Hints) (seen plan.Etc
 	return seen
 }
 
-// throughTunnel hides the members that a port-forward would not reach.
-func (e etcdCalls) throughTunnel(seen plan.Etcd) plan.Etcd {
-	members := e.etcd.Members()
-	if e.apiError(members, false) != nil {
-		return plan.Etcd{Problem: "the tunnel needs the API server"}
-	}
-	for i := range seen.Members {
-		m := &seen.Members[i]
-		h := e.hostOf(m.ID)
-		if m.Name != "" && (h == nil || e.nodeOf(h) == nil || !e.kubeletWorks(h, members)) {
-			m.Health, m.Detail = plan.Unknown, "the tunnel failed"
+// obscured is what the client sees, less what the faults around etcd would hide from it.
+func (e etcdCalls) obscured(ctx context.Context, hints etcd.Hints) (seen plan.Etcd) {
+	_ = e.unlocked(func() error {
+		seen = e.client.Observe(ctx, hints)
+		return nil
+	})
+	for _, h := range e.hosts {
+		if h.split && !h.off {
+			seen.Strangers = append(seen.Strangers, plan.Stranger{Endpoint: "https://" + h.address + ":2379", ClusterID: seen.ClusterID})
 		}
 	}
-	if !slices.ContainsFunc(seen.Members, func(m plan.Member) bool { return m.Role == plan.Voter && m.Health != plan.Unknown }) {
+	members := e.etcd.Members()
+	if e.options.Tunnel && e.apiError(members, false) != nil {
+		return plan.Etcd{Problem: "the tunnel needs the API server"}
+	}
+	hidden := func(id plan.MemberID) bool {
+		h := e.hostOf(id)
+		return e.options.Tunnel && !e.tunnelsTo(h, members) || h != nil && h.firewalled
+	}
+	// Only the leader is asked what it hears, and k3s and RKE2 keep its metrics to themselves.
+	asked := seen.Leader != 0 && !hidden(seen.Leader) && e.options.Distro.program == ""
+	for i := range seen.Members {
+		m := &seen.Members[i]
+		if !asked {
+			m.Contact, m.Silence = "", ""
+		}
+		if m.Name == "" || !hidden(m.ID) {
+			continue
+		}
+		if m.Health == plan.Healthy && (asked || m.ID == seen.Leader) {
+			m.Contact = plan.InContact
+		}
+		if m.Health, m.Detail = plan.Unreachable, "its port is closed"; e.options.Tunnel || m.Contact == plan.InContact {
+			m.Health, m.Detail = plan.Unknown, "the way to it is closed"
+		}
+	}
+	if e.options.Tunnel && !slices.ContainsFunc(seen.Members, func(m plan.Member) bool { return m.Role == plan.Voter && m.Health != plan.Unknown }) {
 		return plan.Etcd{Problem: "every tunnel failed"}
 	}
 	return seen
+}
+
+// tunnelsTo reports whether a port-forward would reach the host, which may be nil.
+func (c *Cluster) tunnelsTo(h *host, members []plan.Member) bool {
+	return h != nil && c.nodeOf(h) != nil && c.kubeletWorks(h, members)
 }
 
 func (e etcdCalls) MoveLeader(ctx context.Context, from, to plan.MemberID) error {

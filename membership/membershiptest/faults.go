@@ -38,6 +38,25 @@ func (c *Cluster) Partition(name string) {
 	})
 }
 
+// Cut silently drops what the members of two hosts send each other. Both go on hearing
+// the rest. Healing either host mends it.
+func (c *Cluster) Cut(a, b string) {
+	c.fault(a, func(h *host) {
+		links, ok := c.etcd.(interface{ Cut(a, b plan.MemberID) })
+		if !ok {
+			panic("membershiptest: this etcd cannot cut one link")
+		}
+		links.Cut(h.member, c.host(b).member)
+	})
+}
+
+// Firewall closes a host's etcd to removers, and to nobody else.
+func (c *Cluster) Firewall(name string) { c.fault(name, func(h *host) { h.firewalled = true }) }
+
+// KillAPIServer makes a host's API server crash again and again, which cuts off its
+// kubelet. Its address stays published for 20 seconds, and its pod says Ready for 45.
+func (c *Cluster) KillAPIServer(name string) { c.fault(name, func(h *host) { h.apiDead = true }) }
+
 // KillKubelet stops a host's kubelet. Its Node goes on saying Ready for 45 seconds.
 func (c *Cluster) KillKubelet(name string) { c.fault(name, func(h *host) { h.kubeletDead = true }) }
 
@@ -54,7 +73,7 @@ func (c *Cluster) Heal(ctx context.Context, name string) (err error) {
 		if m, listed := find(c.etcd.Members(), h.member); listed && h.killed {
 			err = c.etcd.Start(ctx, h.member, m.Name)
 		}
-		h.halted, h.killed, h.kubeletDead = false, false, false
+		h.halted, h.killed, h.kubeletDead, h.apiDead, h.firewalled, h.idle = false, false, false, false, false, false
 	})
 	return err
 }

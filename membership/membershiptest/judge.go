@@ -32,6 +32,8 @@ const (
 	MemberLeftBehind Invariant = "MemberLeftBehind"
 	// ForeignFinalizerDropped: a finalizer that is not the distro's was removed.
 	ForeignFinalizerDropped Invariant = "ForeignFinalizerDropped"
+	// DistroCrashed: a Node was left without its member's name while a nameless member was listed.
+	DistroCrashed Invariant = "DistroCrashed"
 	// LiveAlarmDisarmed: the alarm of a present member was disarmed.
 	LiveAlarmDisarmed Invariant = "LiveAlarmDisarmed"
 )
@@ -156,7 +158,8 @@ func (c *Cluster) judgeQuorum(by cause, id plan.MemberID, what string, act func(
 	case !hadAPI || c.apiError(after, false) == nil:
 		return
 	}
-	if by.faults != c.faults && (broken == LostAPI || hasQuorum(by.hoped(after, id)) || !by.sawHealthy(id)) {
+	if broken == LostAPI && slices.ContainsFunc(c.hosts, func(h *host) bool { return c.seemsToServe(h, after) }) ||
+		by.faults != c.faults && (broken == LostAPI || hasQuorum(by.hoped(after, id)) || !by.sawHealthy(id)) {
 		c.unlucky++
 		return
 	}
@@ -175,10 +178,10 @@ func (c *Cluster) judgeRemoval(by cause, id plan.MemberID, remove func() error) 
 	if len(c.expected) > 0 && !slices.Contains(c.expected, h.name()) && !h.off && m.Health == plan.Healthy && by.sawHealthy(id) {
 		c.violate(WrongMember, "the member of %s was removed, and only %s should go", h.name(), strings.Join(c.expected, ", "))
 	}
-	if led && by.leader == id && by.sawHealthy(id) && (!c.options.Tunnel || hadKubelet) {
+	if led && by.leader == id && by.sawHealthy(id) {
 		c.violate(LeaderRemoved, "%s was removed while it led", h.name())
 	}
-	if hadKubelet && h.pods > 0 && h.machine.APIServer && h.machine.Life != plan.Vanishing && by.faults == c.faults {
+	if hadKubelet && h.pods > 0 && h.machine.Etcd && h.machine.APIServer && h.machine.Life != plan.Vanishing && by.faults == c.faults {
 		c.violate(RemovedBeforeDrain, "%s lost its member with %d pods still on it", h.name(), h.pods)
 	}
 	return err
@@ -203,10 +206,23 @@ func (c *Cluster) judgeFinalizers(before, after *corev1.Node) {
 	}
 }
 
+// judgeNames is k3s's periodic match of members to Nodes, which pairs a nameless member
+// with a Node that has no member name, and then panics.
+func (c *Cluster) judgeNames() {
+	if !c.options.Distro.crashes || !slices.ContainsFunc(c.etcd.Members(), func(m plan.Member) bool { return m.Name == "" }) {
+		return
+	}
+	for _, h := range c.hosts {
+		if c.unnamed(c.nodeOf(h)) {
+			c.violate(DistroCrashed, "the Node %s does not name its member, and a nameless one is listed", h.name())
+		}
+	}
+}
+
 // retire stops a host on behalf of the code under test.
 func (c *Cluster) retire(by cause, h *host) {
-	c.judgeQuorum(by, h.member, h.name()+" was stopped", func() { c.powerOff(h) })
 	h.retired = true
+	c.judgeQuorum(by, h.member, h.name()+" was stopped", func() { c.powerOff(h) })
 }
 
 func (c *Cluster) powerOff(h *host) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -34,6 +35,10 @@ type memoryEtcd struct {
 	electAt   time.Time
 	ids       *rand.Rand
 	addresses int
+	// cuts are the links between two members that carry nothing, the lower ID first.
+	cuts map[[2]plan.MemberID]bool
+	// term counts the leaders so far, and the elections that gave none.
+	term uint64
 }
 
 type memoryMember struct {
@@ -42,10 +47,13 @@ type memoryMember struct {
 	address string
 	// connected is when its sockets opened, and zero while they are closed.
 	connected time.Time
+	// heard grows for as long as the leader hears from it.
+	heard uint64
 }
 
-func newMemoryEtcd(k *clock, names []string) *memoryEtcd {
-	e := &memoryEtcd{clock: k, ids: rand.New(rand.NewPCG(1, 2))}
+// newMemoryEtcd starts a cluster. Two that skip as many addresses are alike in every ID.
+func newMemoryEtcd(k *clock, names []string, skipAddresses int) *memoryEtcd {
+	e := &memoryEtcd{clock: k, ids: rand.New(rand.NewPCG(1+uint64(skipAddresses), 2)), addresses: skipAddresses, cuts: map[[2]plan.MemberID]bool{}, term: 1}
 	for _, name := range names {
 		m := e.add(e.NewAddress())
 		m.start(name, k.now().Add(-time.Hour))
@@ -79,16 +87,47 @@ func (e *memoryEtcd) lock() (unlock func()) {
 
 // elect takes leadership from a member that cannot hold it, and after a timeout gives it to another.
 func (e *memoryEtcd) elect() {
-	quorum := hasQuorum(e.list())
-	if leader := e.get(e.leader); quorum && leader != nil && leader.Health == plan.Healthy {
-		return
-	}
+	centre := e.centre()
 	switch now := e.clock.now(); {
-	case e.leader != 0 || !quorum:
+	case centre != nil && centre.ID == e.leader:
+		for _, m := range e.members {
+			if e.linked(centre, m) {
+				m.heard++
+			}
+		}
+	case e.leader != 0 || centre == nil:
 		e.leader, e.electAt = 0, now.Add(electionTimeout)
 	case !now.Before(e.electAt):
-		e.leader = e.serving(0).ID
+		e.leader = centre.ID
+		e.term++
 	}
+}
+
+// centre is the member that leads or is about to, or nil if none has a majority.
+func (e *memoryEtcd) centre() *memoryMember {
+	if leader := e.get(e.leader); leader != nil && e.canLead(leader) {
+		return leader
+	}
+	if i := slices.IndexFunc(e.members, e.canLead); i >= 0 {
+		return e.members[i]
+	}
+	return nil
+}
+
+func (e *memoryEtcd) canLead(m *memoryMember) bool {
+	return m.Role == plan.Voter && 2*e.countVoters(func(other *memoryMember) bool { return e.linked(m, other) }) > e.countVoters(nil)
+}
+
+// linked reports whether two members are running and hear each other.
+func (e *memoryEtcd) linked(a, b *memoryMember) bool {
+	return a.Health == plan.Healthy && b.Health == plan.Healthy && !e.cuts[link(a.ID, b.ID)]
+}
+
+func link(a, b plan.MemberID) [2]plan.MemberID { return [2]plan.MemberID{min(a, b), max(a, b)} }
+
+func (e *memoryEtcd) Cut(a, b plan.MemberID) {
+	defer e.lock()()
+	e.cuts[link(a, b)] = true
 }
 
 func (e *memoryEtcd) get(id plan.MemberID) *memoryMember {
@@ -108,10 +147,20 @@ func (e *memoryEtcd) serving(avoid plan.MemberID) (best *memoryMember) {
 	return best
 }
 
+// list gives the members as they are. One that a cut keeps from the leader does not work.
 func (e *memoryEtcd) list() []plan.Member {
 	members := make([]plan.Member, len(e.members))
 	for i, m := range e.members {
 		members[i] = m.Member
+	}
+	if len(e.cuts) == 0 {
+		return members
+	}
+	centre := e.centre()
+	for i, m := range e.members {
+		if m.Health == plan.Healthy && (centre == nil || !e.linked(centre, m)) {
+			members[i].Health = plan.Unhealthy
+		}
 	}
 	return members
 }
@@ -236,8 +285,16 @@ func (e *memoryEtcd) moveLeader(to plan.MemberID) error {
 		return rpctypes.ErrBadLeaderTransferee
 	case m.Health != plan.Healthy:
 		return context.DeadlineExceeded
+	case to == e.leader:
+		return nil
+	case !e.canLead(m):
+		// The leader steps down for a candidate that cannot win.
+		e.leader, e.electAt = 0, e.clock.now().Add(electionTimeout)
+		e.term++
+		return context.DeadlineExceeded
 	}
 	e.leader = to
+	e.term++
 	return nil
 }
 
@@ -270,7 +327,12 @@ func (e *memoryEtcd) setHealth(id plan.MemberID, health plan.Health, closeSocket
 func (e *memoryEtcd) Kill(id plan.MemberID)      { e.setHealth(id, plan.Unreachable, true) }
 func (e *memoryEtcd) Freeze(id plan.MemberID)    { e.setHealth(id, plan.Unreachable, false) }
 func (e *memoryEtcd) Partition(id plan.MemberID) { e.setHealth(id, plan.Unhealthy, false) }
-func (e *memoryEtcd) Heal(id plan.MemberID)      { e.setHealth(id, plan.Healthy, false) }
+
+func (e *memoryEtcd) Heal(id plan.MemberID) {
+	e.setHealth(id, plan.Healthy, false)
+	defer e.lock()()
+	maps.DeleteFunc(e.cuts, func(ends [2]plan.MemberID, _ bool) bool { return ends[0] == id || ends[1] == id })
+}
 
 func (e *memoryEtcd) Members() []plan.Member {
 	defer e.lock()()

@@ -2,6 +2,7 @@ package membershiptest
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -29,6 +30,11 @@ func (e memoryClient) Observe(context.Context, etcd.Hints) plan.Etcd {
 		}
 	}
 	quorum := e.leader != 0
+	for i, m := range e.members {
+		if quorum && members[i].Health != plan.Healthy && m.Name != "" {
+			members[i].Contact, members[i].Silence = plan.OutOfContact, fmt.Sprintf("%d/%d", e.term, m.heard)
+		}
+	}
 	return plan.Etcd{
 		ClusterID: memoryClusterID, Leader: e.leader, Members: members,
 		Linearizable: quorum, Alarms: slices.Clone(e.alarms), AlarmsKnown: quorum,

@@ -153,7 +153,7 @@ func compare(t *testing.T, seed uint64) (answers []string) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	names := Distro{}.MemberNames(1 + int(seed+2)%4)
 	k, cluster := &clock{}, etcdtest.ForTest(t, etcdtest.Options{Names: names})
-	memory := newMemoryEtcd(k, names)
+	memory := newMemoryEtcd(k, names, 0)
 	client, err := etcd.New(etcd.Config{Endpoints: cluster.Endpoints(), ProbeTimeout: time.Second})
 	if err != nil {
 		t.Fatal(err)

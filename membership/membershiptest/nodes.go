@@ -53,12 +53,12 @@ func (c *Cluster) register(h *host) {
 		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{
 			Name: h.name(), UID: types.UID(fmt.Sprintf("uid-%d", c.revision)), CreationTimestamp: metav1.NewTime(c.Now().Truncate(time.Second)),
 		}}
-		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: h.address}}
 		if h.machine.APIServer {
 			node.Labels = map[string]string{membership.ControlPlaneLabel: ""}
 		}
 		h.machine.NodeName = h.name()
 	}
+	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: h.address}}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	if d := c.options.Distro; d.Register != nil {
 		var memberName string

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/membership"
@@ -42,14 +42,15 @@ const (
 	ObserveEtcd CallKind = "ObserveEtcd"
 	Await       CallKind = "Await"
 
-	SaveRecord   CallKind = "SaveRecord"
-	Drain        CallKind = "Drain"
-	MoveLeader   CallKind = "MoveLeader"
-	RemoveMember CallKind = "RemoveMember"
-	DisarmAlarm  CallKind = "DisarmAlarm"
-	PatchNode    CallKind = "PatchNode"
-	StopHost     CallKind = "StopHost"
-	DeleteNode   CallKind = "DeleteNode"
+	SaveRecord      CallKind = "SaveRecord"
+	Drain           CallKind = "Drain"
+	MoveLeader      CallKind = "MoveLeader"
+	RemoveMember    CallKind = "RemoveMember"
+	DisarmAlarm     CallKind = "DisarmAlarm"
+	PatchNode       CallKind = "PatchNode"
+	StopHost        CallKind = "StopHost"
+	DeleteNode      CallKind = "DeleteNode"
+	UpdateConfigMap CallKind = "UpdateConfigMap"
 )
 
 // process is one program's connections to the cluster.
@@ -57,6 +58,8 @@ type process struct {
 	*Cluster
 	number int
 	client membership.Etcd
+	// view observes etcd. It is called under the lock.
+	view func(context.Context, etcd.Hints) plan.Etcd
 
 	// gate keeps reads that run side by side behind one ReadCluster.
 	gate    sync.Mutex
@@ -88,6 +91,7 @@ func (c *Cluster) Remover() *membership.Remover {
 		}
 		p.client = client
 	}
+	p.view = etcdCalls{p}.obscured
 	c.processes = append(c.processes, p)
 	r := &membership.Remover{
 		Adapter: c.options.Distro.Adapter, Cluster: api{p}, Etcd: etcdCalls{p}, Store: store{p}, Drainer: drainer{p},
@@ -170,9 +174,14 @@ func (p *process) inventory(context.Context) (hosts []plan.Host, err error) {
 }
 
 func (p *process) stopHost(_ context.Context, target plan.Host, _ plan.Step) (done bool, err error) {
+	// A Machine is stopped by its name. Any other host is stopped as by ssh: whoever has the address.
+	meant := func(h *host) bool { return h.name() == target.Name }
+	if target.Machine == "" && len(target.Addresses) > 0 {
+		meant = func(h *host) bool { return h.address == target.Addresses[0] }
+	}
 	err = p.call(StopHost, func() error {
 		for _, h := range p.hosts {
-			if h.off || h.name() != target.Name && (target.Name != "" || !slices.Contains(target.Addresses, h.address)) {
+			if h.off || !meant(h) {
 				continue
 			}
 			if h.stopAskedAt.IsZero() {
@@ -208,21 +217,44 @@ func (a api) Nodes(_ context.Context, options metav1.ListOptions) (nodes []corev
 	return nodes, err
 }
 
-func (a api) Pods(context.Context, string, string) ([]corev1.Pod, error) {
-	return nil, a.request(ReadCluster, func() error { return nil })
+func (a api) Pods(context.Context, string, string) (pods []corev1.Pod, err error) {
+	err = a.request(ReadCluster, func() error {
+		pods = a.mirrorPods()
+		return nil
+	})
+	return pods, err
+}
+
+func (a api) EndpointSlice(_ context.Context, name types.NamespacedName) (slice *discoveryv1.EndpointSlice, err error) {
+	err = a.request(ReadCluster, func() error {
+		if a.options.Unpublished {
+			return apierrors.NewNotFound(discoveryv1.Resource("endpointslices"), name.Name)
+		}
+		slice = a.published()
+		return nil
+	})
+	return slice, err
 }
 
 func (a api) ConfigMap(_ context.Context, name types.NamespacedName) (found *corev1.ConfigMap, err error) {
 	err = a.request(ReadCluster, func() error {
-		for _, m := range a.configMaps {
-			if m.Namespace == name.Namespace && m.Name == name.Name {
-				found = m.DeepCopy()
-				return nil
-			}
+		if found = a.configMap(name).DeepCopy(); found == nil {
+			return apierrors.NewNotFound(corev1.Resource("configmaps"), name.Name)
 		}
-		return apierrors.NewNotFound(schema.GroupResource{Resource: "configmaps"}, name.Name)
+		return nil
 	})
 	return found, err
+}
+
+func (a api) UpdateConfigMap(_ context.Context, changed *corev1.ConfigMap) error {
+	return a.request(UpdateConfigMap, func() error {
+		stored := a.configMap(types.NamespacedName{Namespace: changed.Namespace, Name: changed.Name})
+		if stored == nil {
+			return apierrors.NewNotFound(corev1.Resource("configmaps"), changed.Name)
+		}
+		changed.DeepCopyInto(stored)
+		return nil
+	})
 }
 
 func (a api) PatchNode(_ context.Context, name string, kind types.PatchType, patch []byte) error {

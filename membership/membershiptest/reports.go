@@ -85,9 +85,13 @@ func quorumReports() []Scenario {
 		},
 		{
 			Name: "leader with a dead kubelet", Source: "kubernetes-sigs/cluster-api#8465",
-			Summary: "The leader cannot be reached through its kubelet, and has to go without a leader move.",
+			Summary: "The leader cannot be reached through its kubelet. It goes once leadership has been moved by hand, and its pods, which still run, have been deleted.",
 			Options: Options{Machines: true, Tunnel: true},
-			Acts:    []Act{removes("cp-1", pods("cp-1"), to((*Cluster).KillKubelet, "cp-1"), after(time.Minute))},
+			Acts: []Act{
+				refuses("cp-1", plan.LeaderUnreachable, "cp-1", pods("cp-1"), to((*Cluster).KillKubelet, "cp-1"), after(time.Minute)),
+				refuses("cp-1", plan.Draining, "cp-1", try((*Cluster).Lead, "cp-2")),
+				removes("cp-1", to(func(c *Cluster, name string) { c.SetPods(name, 0) }, "cp-1")),
+			},
 			Members: hosts(2, 3),
 		},
 		{

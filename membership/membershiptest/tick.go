@@ -18,6 +18,11 @@ const (
 	leaseTime = 45 * time.Second
 	// notReadyAfter is how long a Node goes on saying Ready once its kubelet is silent.
 	notReadyAfter = 45 * time.Second
+	// unpublishedAfter is how long an API server that has stopped working stays in the
+	// EndpointSlice: its lease lasts 15 seconds, and the others look every 10.
+	unpublishedAfter = 20 * time.Second
+	// namesAfter is how long a server that has joined again votes before its Node says so.
+	namesAfter = 25 * time.Second
 	// callTimeout bounds the model's own calls to a real etcd.
 	callTimeout  = 5 * time.Second
 	startTimeout = time.Minute
@@ -53,6 +58,9 @@ func (c *Cluster) tick() {
 		return
 	}
 	for _, h := range c.hosts {
+		if servesAPI(h, members) {
+			h.servedAt = c.Now()
+		}
 		c.runKubelet(h, members)
 	}
 	c.runController(members)
@@ -96,10 +104,10 @@ func (c *Cluster) runServer(h *host, members []plan.Member) {
 		return
 	}
 	if h.removedAt.IsZero() {
-		h.removedAt = c.Now()
+		h.removedAt, h.idle = c.Now(), c.options.Idles && h != c.controller.holder
 	}
 	// A server that took its own etcd down is still running, so nothing restarts it.
-	if !d.Rejoins || h.killed || c.Now().Sub(h.removedAt) < c.options.RejoinAfter {
+	if !d.Rejoins || h.killed || h.idle || c.Now().Sub(h.removedAt) < c.options.RejoinAfter {
 		return
 	}
 	if h.split = h.splits; !h.split && hasQuorum(members) {
@@ -121,7 +129,9 @@ func (c *Cluster) addLearner(ctx context.Context, h *host) error {
 	}
 	if err == nil {
 		h.member, h.removedAt, h.learnerSince = id, time.Time{}, c.Now()
-		h.joins++
+		if h.joins++; h.joins > 1 && !h.machine.APIServer {
+			h.namesAt = c.Now().Add(namesAfter) // Its kubelet was never cut off.
+		}
 	}
 	return err
 }
@@ -141,15 +151,23 @@ func (c *Cluster) kubeletWorks(h *host, members []plan.Member) bool {
 
 func servesAPI(h *host, members []plan.Member) bool {
 	m, _ := find(members, h.member)
-	return h.machine.APIServer && !h.off && (!h.machine.Etcd || m.Role == plan.Voter && m.Health == plan.Healthy)
+	return h.machine.APIServer && !h.off && !h.apiDead && (!h.machine.Etcd || m.Role == plan.Voter && m.Health == plan.Healthy)
 }
 
 func (c *Cluster) runKubelet(h *host, members []plan.Member) {
 	node := c.nodeOf(h)
 	if c.kubeletWorks(h, members) {
-		// A server that has come back registers, and publishes its new member.
-		if wasCutOff := !h.cutOffAt.IsZero(); wasCutOff && (node != nil || c.nodes[h.name()] == nil) {
+		// A server that has come back registers and, a while later, names its new member.
+		if !h.cutOffAt.IsZero() && h.namesAt.IsZero() {
+			if h.namesAt = c.Now(); h.joins > 1 {
+				h.namesAt = c.Now().Add(namesAfter)
+			}
+		}
+		due := !h.namesAt.IsZero() && !c.Now().Before(h.namesAt)
+		restores := h.namesAt.IsZero() && h.member != 0 && c.unnamed(node)
+		if (due || restores) && (node != nil || c.nodes[h.name()] == nil) {
 			c.register(h)
+			h.namesAt = time.Time{}
 		}
 		h.cutOffAt = time.Time{}
 		return
@@ -192,6 +210,7 @@ func (c *Cluster) runController(members []plan.Member) {
 			return
 		}
 		if changed {
+			c.forgetNodeHost(c.nodeOf(h), node)
 			c.store(node)
 		}
 	}
@@ -201,6 +220,7 @@ func (c *Cluster) manageLearners() {
 	if !c.options.Distro.Rejoins || c.Now().Before(c.controller.nextPromotion) {
 		return
 	}
+	c.judgeNames()
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	for _, h := range c.hosts {

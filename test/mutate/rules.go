@@ -15,12 +15,13 @@ const (
 	remover suite = "./membership -skip RealEtcd|README|TestAPI(Redials|Verifies)"
 	api     suite = "./membership -run TestAPI(Redials|Verifies)"
 	proof   suite = "./test/proof"
+	history suite = "./membership/membershiptest -run Histories"
 )
 
 // witnesses are the tests that can notice a change in each directory, or file.
 var witnesses = map[string][]suite{
-	"plan":                 {planner, proof, remover},
-	"membership":           {remover, proof},
+	"plan":                 {planner, proof, remover, history},
+	"membership":           {remover, proof, history},
 	"membership/redial.go": {api},
 	"membership/steps.go":  {proof, remover},
 	"membership/store.go":  {proof},

@@ -21,11 +21,11 @@ var otherRules = map[string][]edit{
 	},
 	"adapters/kubeadm/kubeadm.go": {
 		{"an external etcd is not ours",
-			"config.Etcd.External != nil", "false"},
+			"external != nil {", "external != nil && false {"},
 		{"the cluster's endpoint is known",
 			`config.ControlPlaneEndpoint != ""`, "false"},
 		{"a member's name is read from its pod",
-			`flag("--name")`, `""`},
+			`args.flag("--name")`, `""`},
 		{"an unready API server does not count",
 			"h.API = plan.Unhealthy", ""},
 	},

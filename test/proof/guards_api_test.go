@@ -42,7 +42,7 @@ func (l *oneLease) Get(_ context.Context, name string, _ metav1.GetOptions) (*co
 	if l.lease == nil {
 		return nil, apierrors.NewNotFound(leaseResource, name)
 	}
-	return l.lease, nil
+	return l.lease.DeepCopy(), nil
 }
 
 func (l *oneLease) Create(ctx context.Context, lease *coordinationv1.Lease, _ metav1.CreateOptions) (*coordinationv1.Lease, error) {

@@ -19,6 +19,12 @@ var (
 // stateOf is a kubeadm cluster in which seat i is member i+1 on cp-(i+1), and cp-2 leads.
 func stateOf(seats ...seat) plan.State { return world{seats: seats, leader: 1}.state() }
 
+// hasReturned makes the pending removal one of an earlier member, of a server that joins again by itself.
+func hasReturned(s *plan.State) {
+	e := &s.Record.Removals[0]
+	s.Traits.Rejoins, e.Member, e.Gone, e.MayReturn = true, 9, true, true
+}
+
 func removeFirst(t *testing.T, s plan.State) plan.Plan {
 	t.Helper()
 	p, err := plan.Remove(s, plan.Request{Host: "cp-1", SkipDrain: true}, plan.Policy{})
@@ -68,7 +74,7 @@ func TestRemovalGuards(t *testing.T) {
 		},
 		"a member that returned is about to be stopped": {
 			[]seat{fine, fine, claimed},
-			func(s *plan.State) { s.Record.Removals[0].Member, s.Record.Removals[0].Gone = 9, true },
+			hasReturned,
 			plan.OtherRemoval,
 		},
 		"a frozen member may still hold an aborted removal": {
@@ -100,10 +106,8 @@ func TestAnOldClaimIsRenewed(t *testing.T) {
 
 func TestGoesByIDWhereARequestWouldNotDo(t *testing.T) {
 	for name, edit := range map[string]func(*plan.State){
-		"a returned voter cannot wait for the controller": func(s *plan.State) {
-			s.Record.Removals[0].Member, s.Record.Removals[0].Gone = 9, true
-		},
-		"the Node names an earlier member": func(s *plan.State) { s.Hosts[0].MemberName = "cp-1-00000000" },
+		"a returned voter cannot wait for the controller": hasReturned,
+		"the Node names an earlier member":                func(s *plan.State) { s.Hosts[0].MemberName = "cp-1-00000000" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := world{seats: []seat{claimed, fine, fine}, leader: 1, traits: k3sTraits}.state()
@@ -200,7 +204,7 @@ func TestScaleDownGuards(t *testing.T) {
 // that member, and would remove the one that returns.
 func TestARequestForAnEarlierMemberIsWithdrawn(t *testing.T) {
 	s := world{seats: []seat{claimed, fine, dead}, leader: 1, traits: k3sTraits}.state()
-	s.Record.Removals[0].Member, s.Record.Removals[0].Gone = 9, true
+	hasReturned(&s)
 	s.Hosts[0].Node.Requested, s.Hosts[0].Node.RequestedFor = true, 9
 	p := removeFirst(t, s)
 	if step, _ := p.Next(); step.Kind != plan.WithdrawRequest {

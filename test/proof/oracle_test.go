@@ -27,6 +27,14 @@ func (s seat) sound() bool {
 func (s seat) stays() bool { return s.sound() && s.life == plan.Running && !s.pending }
 func (s seat) voter() bool { return !s.learner }
 
+func (s seat) answers() bool { return s.health == plan.Healthy || s.health == plan.Unhealthy }
+
+// targetDead reports whether its peers or the caller say so. One that leads is alive.
+func (w world) targetDead() bool {
+	t := w.seats[0]
+	return w.leader != 0 && (t.down() && !t.doubted || t.life == plan.Stopped && !t.answers())
+}
+
 // mayVote includes a voter that we could not probe. A linearizable member list
 // proves that some majority answered, though not which.
 func (s seat) mayVote() bool { return !s.learner && !s.down() }
@@ -82,9 +90,9 @@ func (w world) always(ok func(committed set) bool) bool {
 func (w world) rule() (ruling, string) {
 	t := w.seats[0]
 	aboutAPI := w.flaw == onlyAPIServer || w.flaw == endpointIsFirst || w.flaw == connectedToIt
-	canElect := w.always(func(committed set) bool { return w.count(committed|target, seat.sound) >= 2 })
+	dead, going := w.targetDead(), t.life == plan.Vanishing || t.life == plan.Stopped
 	switch {
-	case aboutAPI && (!t.votes() || t.life == plan.Vanishing || t.life == plan.Stopped):
+	case aboutAPI && (dead || t.learner || going):
 		w.flaw = noFlaw
 		if verdict, why := w.rule(); verdict == forbidden {
 			return verdict, why
@@ -92,6 +100,8 @@ func (w world) rule() (ruling, string) {
 		return optional, "the target's API server is lost either way"
 	case w.flaw != noFlaw:
 		return forbidden, string(w.flaw)
+	case t.life == plan.Stopped && t.answers():
+		return forbidden, "said to be stopped, and it answers"
 	case w.count(0, seat.votes) == 0, 2*w.count(0, seat.mayVote) <= w.count(0, seat.voter):
 		return forbidden, "the present voters cannot commit"
 	case t.learner && (!w.holds(0, 0) || w.leader == noLeader):
@@ -102,19 +112,19 @@ func (w world) rule() (ruling, string) {
 		return required, "a learner"
 	case !w.holds(target, 0):
 		return forbidden, "the sound survivors are no majority"
-	// Removing a voter that is down leaves every later membership better off.
-	case !t.down() && !w.always(func(committed set) bool { return w.holds(committed|target, 0) }):
+	// Removing a dead voter leaves every later membership better off.
+	case !dead && !w.always(func(committed set) bool { return w.holds(committed|target, 0) }):
 		return forbidden, "unsafe if a pending removal commits"
-	case w.leader == 0 && !t.votes() && !canElect:
-		return forbidden, "the only survivor does not lead"
-	case w.leader == noLeader && w.count(target, seat.voter) == 1:
-		return forbidden, "the only survivor does not lead"
+	case w.leader == 0 && !t.votes():
+		return forbidden, "a leader that cannot be moved"
+	case w.leader == noLeader && !dead:
+		return forbidden, "it may be the leader"
 	}
-	if broken := w.brokenPolicy(); broken != "" && !t.down() {
-		if t.sound() {
+	if broken := w.brokenPolicy(); broken != "" && !dead {
+		if !t.alarm && !going {
 			return forbidden, broken
 		}
-		return optional, "policy, for a target that is neither sound nor down"
+		return optional, "policy, for a target that is of no use and not dead"
 	}
 	switch {
 	case w.leader == noLeader:
@@ -123,7 +133,7 @@ func (w world) rule() (ruling, string) {
 		return optional, "the majority includes a voter that was not probed"
 	case w.leader == 0 && t.votes() && w.count(target, seat.stays) == 0:
 		return optional, "no voter is staying to lead"
-	case w.pending() != 0 && !t.down():
+	case w.pending() != 0 && !dead:
 		return optional, "one change at a time"
 	}
 	return required, "safe"
@@ -165,8 +175,8 @@ func (w world) faultIn(step plan.Step) string {
 	if step.Member != w.id(0) {
 		return "acts on another member"
 	}
-	if w.leader == 0 && t.votes() {
-		return "removes a leader that could be moved"
+	if w.leader == 0 {
+		return "removes the leader"
 	}
 	// A learner may be promoted before it sees the request.
 	promoted := world{seats: slices.Clone(w.seats)}
@@ -177,7 +187,7 @@ func (w world) faultIn(step plan.Step) string {
 		if !w.traits.RemovalByRequest {
 			return "makes a request that nothing acts on"
 		}
-		if w.traits.RequestStopsEtcd && !spared && !t.down() {
+		if w.traits.RequestStopsEtcd && !spared && !w.targetDead() {
 			return "makes a request that stops a member which cannot be spared"
 		}
 	case plan.RemoveMember:

@@ -28,6 +28,8 @@ type referee struct {
 	// joined says how much of the log was written when a returning member first voted.
 	joined map[plan.MemberID]int
 
+	// movesLost counts the leader moves that left leadership where it was.
+	movesLost int
 	// heldDown is a member that is down, and whose removal ended waiting for another.
 	heldDown plan.MemberID
 
@@ -91,6 +93,10 @@ func (r *run) review(a *actor, call membershiptest.CallKind) {
 	switch call {
 	case membershiptest.ReadCluster, membershiptest.ObserveEtcd, membershiptest.SaveRecord:
 		return
+	case membershiptest.MoveLeader:
+		if r.Leader() == a.planned.Member {
+			r.movesLost++
+		}
 	case membershiptest.RemoveMember, membershiptest.PatchNode:
 		if m, listed := find(r.members, a.sending.Member); listed && a.sending.Irreversible() {
 			r.sent[m.PeerURLs[0]] = sending{a, a.sawEvents, a.sending.Kind == plan.RequestRemoval}
@@ -225,6 +231,8 @@ func (r *run) isTrue(t task, p plan.Plan) bool {
 		return !r.HasQuorum() || len(r.alarms) > 0
 	case plan.HealthUnknown:
 		return r.tunnel && slices.ContainsFunc(others, func(m plan.Member) bool { return !works(m) })
+	case plan.LeaderNotMoved:
+		return r.Leader() == id && r.movesLost > 0
 	case plan.LastVoter:
 		return listed && len(others) == 0
 	case plan.WouldLoseQuorum:
@@ -240,7 +248,7 @@ func (r *run) isTrue(t task, p plan.Plan) bool {
 			return host != t.host && node != nil && node.Annotations[membership.RequestAnnotation] != ""
 		})
 		return requested || slices.ContainsFunc(r.Record().Removals, func(e plan.Removal) bool {
-			return e.Member != id && (e.Gone || !e.Claimed.IsZero())
+			return e.Member != id && (e.Gone || !e.Claimed.IsZero() || e.Member != 0 && len(others) == 1)
 		})
 	}
 	return false

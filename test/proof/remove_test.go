@@ -13,7 +13,7 @@ var (
 )
 
 func TestRemoveAgreesWithTheOracle(t *testing.T) {
-	few := mainKinds[:sized(4, 5, 9)]
+	few := mainKinds[:sized(4, 6, 10)]
 	for _, tier := range []struct {
 		name string
 		space
@@ -23,7 +23,7 @@ func TestRemoveAgreesWithTheOracle(t *testing.T) {
 		{"every kind of survivor", space{
 			least: 2, most: sized(2, 2, 3), targets: mainKinds, others: everyKind, policies: defaultPolicy, flaws: flawless}},
 		{"up to seven members", space{
-			least: 1, most: maxSeats, targets: mainKinds[:sized(5, 8, 11)], others: mainKinds[:sized(3, 7, 11)], policies: defaultPolicy, flaws: flawless}},
+			least: 1, most: maxSeats, targets: mainKinds[:sized(6, 9, 12)], others: mainKinds[:sized(3, 7, 12)], policies: defaultPolicy, flaws: flawless}},
 		{"policies", space{
 			least: 1, most: sized(4, 5, 6), targets: few, others: few, policies: somePolicies[1:], flaws: flawless}},
 		{"flawed evidence", space{
@@ -71,7 +71,9 @@ func checkRemove(w world, t *tally) {
 	default:
 		t.counts["refuses, as it must"]++
 	}
-	if voters, sound := w.count(target, seat.voter), w.count(target, seat.sound); p.After.Voters != voters || p.After.Healthy != sound {
+	// What is promised leaves out the working voters that are already on their way.
+	ahead := w.count(target, func(s seat) bool { return s.sound() && s.pending })
+	if voters, sound := w.count(target, seat.voter)-ahead, w.count(target, seat.sound)-ahead; p.After.Voters != voters || p.After.Healthy != sound {
 		fail("reports the wrong arithmetic")
 	}
 }
@@ -88,7 +90,7 @@ func (w world) isClaimed(record plan.Record) bool {
 // A member that is already gone skips the quorum gate, but only a linearizable list shows that it is.
 func TestHostMayStopOnceItsMemberIsGone(t *testing.T) {
 	gone := space{
-		least: 2, most: sized(4, 5, maxSeats), targets: mainKinds[:1], others: mainKinds[:sized(4, 7, 11)],
+		least: 2, most: sized(4, 5, maxSeats), targets: mainKinds[:1], others: mainKinds[:sized(4, 8, 12)],
 		policies: defaultPolicy, flaws: []flaw{noFlaw, staleList, contradiction}, gone: true,
 	}
 	gone.check(func(w world, t *tally) {

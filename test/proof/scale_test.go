@@ -9,7 +9,7 @@ import (
 )
 
 func TestScaleDownIsSafeAtEveryStep(t *testing.T) {
-	checkAll(clusters(mainKinds[:sized(4, 6, 9)], 1, sized(4, 6, maxSeats)), func(seats []seat, t *tally) {
+	checkAll(clusters(mainKinds[:sized(4, 7, 10)], 1, sized(4, 6, maxSeats)), func(seats []seat, t *tally) {
 		turn := 0
 		for _, leader := range leaders(seats)[1:] {
 			for size := 1; size <= (world{seats: seats}).count(0, seat.voter); size++ {

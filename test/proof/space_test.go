@@ -12,12 +12,15 @@ import (
 // k^n ordered clusters into C(n+k-2, n-1) for each target. To catch a planner that
 // depends on order after all, successive cases rotate the lists and IDs.
 
-// everyKind is the whole product of role, health, alarm, host life and pending removal.
+// everyKind is the whole product of role, health, proof of death, alarm, host life and pending removal.
 var everyKind = func() (kinds []seat) {
 	for _, health := range []plan.Health{plan.Healthy, plan.Unknown, plan.Unhealthy, plan.Unreachable} {
 		for _, life := range []plan.Life{plan.Running, plan.Held, plan.Vanishing, plan.Stopped} {
-			for bits := range 8 {
-				kinds = append(kinds, seat{learner: bits&1 != 0, health: health, alarm: bits&2 != 0, life: life, pending: bits&4 != 0})
+			for bits := range 16 {
+				s := seat{learner: bits&1 != 0, health: health, alarm: bits&2 != 0, life: life, pending: bits&4 != 0, doubted: bits&8 != 0}
+				if s.down() || !s.doubted {
+					kinds = append(kinds, s)
+				}
 			}
 		}
 	}
@@ -32,6 +35,7 @@ var mainKinds = []seat{
 	{health: plan.Healthy, pending: true},
 	{health: plan.Healthy, life: plan.Vanishing},
 	{health: plan.Healthy, learner: true},
+	{health: plan.Unreachable, doubted: true},
 	{health: plan.Unknown},
 	{health: plan.Unreachable, pending: true},
 	{health: plan.Healthy, alarm: true},

@@ -26,6 +26,8 @@ func sized[T any](short, plain, full T) T {
 type seat struct {
 	learner bool
 	health  plan.Health
+	// doubted says that it seems down, and only our own probe says so.
+	doubted bool
 	alarm   bool
 	life    plan.Life
 	// pending says that a removal of this member was sent, and may commit at any time.
@@ -40,7 +42,7 @@ func (s seat) String() string {
 	for _, mark := range []struct {
 		on   bool
 		word string
-	}{{s.learner, "learner"}, {s.alarm, "alarm"}, {s.life != plan.Running, string(s.life)}, {s.pending, "pending"}} {
+	}{{s.learner, "learner"}, {s.doubted, "doubted"}, {s.alarm, "alarm"}, {s.life != plan.Running, string(s.life)}, {s.pending, "pending"}} {
 		if mark.on {
 			words = append(words, mark.word)
 		}
@@ -152,6 +154,9 @@ func (w world) state() plan.State {
 			member.Role = plan.Learner
 		} else if seat.health == plan.Healthy && !gone && (i == 0 || w.flaw != onlyAPIServer) {
 			host.API = plan.Healthy
+		}
+		if seat.down() && !seat.doubted && w.leader != i {
+			member.Contact = plan.OutOfContact
 		}
 		if seat.alarm {
 			s.Etcd.Alarms = append(s.Etcd.Alarms, plan.Alarm{Member: member.ID, Kind: plan.Corrupt})
