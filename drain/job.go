@@ -34,6 +34,8 @@ type job struct {
 	// listedBeforeCordon means that a pod may have been bound since the list.
 	listedBeforeCordon bool
 	watching           bool
+	// ownTime says that the Node may not yet record when eviction ended.
+	ownTime bool
 	// told is the last report given to Progress.
 	told Report
 }
@@ -191,16 +193,20 @@ func (j *job) prepareToFinish(ctx context.Context, s survey, now time.Time) (boo
 		return true, j.gather(ctx, reads...)
 	}
 
-	if j.mode == lookOnly || j.SkipEviction || !j.record.Evicted.IsZero() {
+	if j.mode == lookOnly || j.SkipEviction {
 		return false, nil
 	}
-	if _, unspared := j.leftBehind(); len(unspared) > 0 && !s.abandoned {
-		return false, nil
+	if j.record.Evicted.IsZero() {
+		if _, unspared := j.leftBehind(); len(unspared) > 0 && !s.abandoned {
+			return false, nil
+		}
+		j.record.Evicted, j.ownTime = now.UTC(), true
 	}
-	j.record.Evicted = now.UTC()
-	// Run keeps its own time, and spares the round trip unless a later Pass
-	// could otherwise start evicting again.
-	j.unsaved = j.unsaved || j.mode == onePass || len(j.record.Pods) > 0 || j.hasVolumes()
+	// Run keeps its own time, and spares the round trip unless a later call could otherwise
+	// start evicting again, or waiting for volumes. Its watch may show those only later.
+	if j.ownTime && (j.mode == onePass || len(j.record.Pods) > 0 || j.hasVolumes()) {
+		j.unsaved, j.ownTime = true, false
+	}
 	return j.unsaved, nil
 }
 
