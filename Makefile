@@ -33,6 +33,7 @@ e2e-kubeadm: $(BIN)/etcd-3.6 command
 proof:
 	OFFRAMP_PROOF=full go test -count 1 -timeout 30m -v ./test/proof
 	OFFRAMP_SEEDS=64 go test -count 1 -timeout 30m -v -run ModelAgrees ./membership/membershiptest
+	OFFRAMP_HISTORIES=100000 go test -count 1 -timeout 30m -v -run Histories ./membership/membershiptest
 
 # Faults against real etcd processes.
 soak: $(ETCD)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -21,6 +22,8 @@ import (
 type balancer struct {
 	config            *rest.Config
 	connections, dead atomic.Int32
+	// admission is how long a write takes.
+	admission time.Duration
 }
 
 func startBalancer(t *testing.T) *balancer {
@@ -30,6 +33,9 @@ func startBalancer(t *testing.T) *balancer {
 		if r.Context().Value(number{}).(int32) <= b.dead.Load() {
 			<-r.Context().Done()
 			return
+		}
+		if r.Method != http.MethodGet {
+			time.Sleep(b.admission)
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write([]byte(`{"kind":"NodeList","apiVersion":"v1","items":[{}]}`))
@@ -80,4 +86,14 @@ func TestAPIVerifiesTheServer(t *testing.T) {
 	if _, err := membership.Connect(b.config); err == nil || !strings.Contains(err.Error(), "does not verify") {
 		t.Errorf("an insecure configuration gave %v", err)
 	}
+}
+
+func TestAPIWaitsForASlowWebhook(t *testing.T) {
+	t.Parallel()
+	b := startBalancer(t)
+	b.admission = 6 * time.Second // Longer than any read is given.
+	api, err := membership.Connect(b.config)
+	must(t, err)
+	defer api.Close()
+	must(t, api.DeleteNode(t.Context(), "cp-1", "uid"))
 }

@@ -28,12 +28,13 @@ func TestE2E(t *testing.T) {
 	must(t, err)
 	defer api.Close()
 	t.Run("the record is compare-and-swap", func(t *testing.T) { testRecord(t, api) })
+	t.Run("the record's Lease is not ours alone", func(t *testing.T) { testForeignLease(t, api) })
 	t.Run("another finalizer is never dropped", func(t *testing.T) { testFinalizers(t, api) })
 	t.Run("a change to the Node ends a wait", func(t *testing.T) { testAwait(t, api) })
 	t.Run("the README's embedding", func(t *testing.T) {
 		members := etcdtest.ForTest(t, etcdtest.Options{TLS: true})
 		for _, m := range members.Members() {
-			addNode(t, api, m.Name, etcdtest.Address(m))
+			addNode(t, api, m.Name, "", etcdtest.Address(m))
 		}
 		var p plan.Plan
 		kubetest.Eventually(t, func() (err error) { // A busy machine can pass for a silent member.
@@ -48,9 +49,10 @@ func TestE2E(t *testing.T) {
 	})
 }
 
-func addNode(t *testing.T, api *membership.API, name, address string, finalizers ...string) *corev1.Node {
+func addNode(t *testing.T, api *membership.API, name, kubelet, address string, finalizers ...string) *corev1.Node {
 	t.Helper()
 	n := node(name, "", address)
+	n.Status.NodeInfo.KubeletVersion = kubelet
 	n.Finalizers, n.Status.Conditions = finalizers, []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	created, err := api.Client().CoreV1().Nodes().Create(t.Context(), &n, metav1.CreateOptions{})
 	must(t, err)
@@ -74,12 +76,29 @@ func testRecord(t *testing.T, api *membership.API) {
 	}
 
 	_, err = leases.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
-		Name: "newer", Annotations: map[string]string{membership.RecordAnnotation: `{"version":2}`},
+		Name: "newer", Annotations: map[string]string{membership.RecordAnnotation: `{"version":3}`},
 	}}, metav1.CreateOptions{})
 	must(t, err)
 	r := membership.Remover{Adapter: k3s.New(), Cluster: api, Store: membership.NewLeaseStore(leases, "newer"), NodesOnly: true}
 	if p, err := r.Sweep(t.Context()); err != nil || p.Reason != plan.RecordUnwritable {
 		t.Errorf("a record of a later format gave %v, %v", p, err)
+	}
+}
+
+// A chart may create the Lease, so that offramp needs no right to, and label it.
+func testForeignLease(t *testing.T, api *membership.API) {
+	leases := api.Client().CoordinationV1().Leases("default")
+	_, err := leases.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Name: "made-ahead", Labels: map[string]string{"owner": "chart"}, Annotations: map[string]string{"note": "keep"},
+	}}, metav1.CreateOptions{})
+	must(t, err)
+	_, version, err := membership.NewLeaseStore(leases, "made-ahead").Load(t.Context())
+	must(t, err)
+	_, err = membership.NewLeaseStore(leases, "made-ahead").Save(t.Context(), plan.Record{Removals: []plan.Removal{{Host: "cp-1"}}}, version)
+	must(t, err)
+	lease, err := leases.Get(t.Context(), "made-ahead", metav1.GetOptions{})
+	if must(t, err); lease.Labels["owner"] != "chart" || lease.Annotations["note"] != "keep" || lease.Annotations[membership.RecordAnnotation] == "" {
+		t.Errorf("the Lease is now %v", lease.ObjectMeta)
 	}
 }
 
@@ -100,7 +119,7 @@ func (r racer) PatchNode(ctx context.Context, name string, kind types.PatchType,
 }
 
 func testFinalizers(t *testing.T, api *membership.API) {
-	n := addNode(t, api, "stuck", "192.0.2.1", "example.com/first", k3sfamily.NodeFinalizer, "example.com/keep")
+	n := addNode(t, api, "stuck", "v1.34.3+k3s1", "192.0.2.1", "example.com/first", k3sfamily.NodeFinalizer, "example.com/keep")
 	must(t, api.DeleteNode(t.Context(), n.Name, n.UID))
 	r := membership.Remover{
 		Adapter: k3s.New(), Cluster: racer{api, new(bool)}, Store: api.Store(), NodesOnly: true,
@@ -116,7 +135,7 @@ func testFinalizers(t *testing.T, api *membership.API) {
 }
 
 func testAwait(t *testing.T, api *membership.API) {
-	n := addNode(t, api, "watched", "192.0.2.2")
+	n := addNode(t, api, "watched", "", "192.0.2.2")
 	must(t, api.DeleteNode(t.Context(), n.Name, n.UID))
 	ctx, cancel := context.WithTimeout(t.Context(), kubetest.Patience)
 	defer cancel()

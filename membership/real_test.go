@@ -34,9 +34,10 @@ func wantMembers(t *testing.T, c *membershiptest.Cluster, want ...string) {
 func TestOnRealEtcd(t *testing.T) {
 	t.Parallel()
 	tests := map[string]func(*testing.T){
-		"a frozen member":               testFrozenMember,
-		"the alarm of a removed member": testAlarmIsDisarmed,
-		"two callers, three voters":     func(t *testing.T) { testTwoCallers(t, 3, false) },
+		"a frozen member":                    testFrozenMember,
+		"a member that only we cannot reach": testFirewalledMember,
+		"the alarm of a removed member":      testAlarmIsDisarmed,
+		"two callers, three voters":          func(t *testing.T) { testTwoCallers(t, 3, false) },
 	}
 	if !testing.Short() {
 		tests["two callers, one of four frozen"] = func(t *testing.T) { testTwoCallers(t, 4, true) }
@@ -76,6 +77,25 @@ func testFrozenMember(t *testing.T) {
 	run(ctx, t, c.Remover(), "cp-3", plan.Done, plan.Removed)
 	must(t, c.Etcd.Put(ctx, "key", "value"))
 	wantMembers(t, c.Cluster, "cp-1", "cp-2")
+}
+
+func testFirewalledMember(t *testing.T) {
+	ctx, c := realtest.ForTest(t, membershiptest.Options{})
+	must(t, c.Lead(ctx, "cp-1"))
+	c.Firewall("cp-1")
+	r := c.Remover()
+	r.Policy = plan.Policy{MinVoters: 3, Grace: time.Second}
+	step(t, r, plan.Request{Host: "cp-1"}, plan.Wait, plan.LeaderUnreachable)
+	must(t, c.Lead(ctx, "cp-2"))
+	run(ctx, t, r, "cp-1", plan.Blocked, plan.BelowMinVoters)
+	c.DropNode("cp-1")
+	for range 2 {
+		if p, err := r.Sweep(ctx); err != nil || p.Reason != plan.NothingToDo {
+			t.Errorf("the sweep gave %v, %v", p, err)
+		}
+		c.Advance(2 * time.Second)
+	}
+	wantMembers(t, c.Cluster, "cp-1", "cp-2", "cp-3")
 }
 
 func testAlarmIsDisarmed(t *testing.T) {

@@ -16,9 +16,9 @@ func (r *removal) checkAPI() *obstacle {
 	switch {
 	case o == nil || !r.hostStopped():
 		return o
-	case r.targetPublished():
-		return wait(HostStillRuns, r.object(), "wait half a minute; if it lasts, check that the right host was stopped",
-			r.name()+" is said to be stopped, but its API server is still published, and "+o.Message)
+	case r.seemsToServe():
+		return wait(HostStillRuns, r.object(), "wait a minute; if it lasts, check that the right host was stopped",
+			r.name()+" is said to be stopped, but its API server still seems to work, and "+o.Message)
 	}
 	return nil
 }
@@ -92,11 +92,16 @@ func (v *view) published(h *Host) bool {
 
 func (v *view) publishedAt(s *seat) bool { return slices.ContainsFunc(v.Published, s.at) }
 
-func (r *removal) targetPublished() bool {
-	if r.host != nil {
-		return r.publishes() && r.published(r.host)
+// seemsToServe reports whether the best sign there is shows the target's API server working.
+func (r *removal) seemsToServe() bool {
+	switch h := r.host; {
+	case h == nil:
+		return r.publishes() && r.publishedAt(r.seat)
+	case r.publishes():
+		return r.published(h)
+	default:
+		return h.API == Healthy && h.Life != Stopped
 	}
-	return r.publishes() && r.publishedAt(r.seat)
 }
 
 // apiWorks reports whether the host's API server is shown to work now. Its pod and Node go

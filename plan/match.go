@@ -139,11 +139,12 @@ func (v *view) settleByAddress(s *seat, located []*Host, all []claims) {
 			return !h.Etcd || slices.ContainsFunc(all, func(c claims) bool { return slices.Contains(c.identified, h) })
 		})
 	}
-	// Of an old host and a new one at an address, a member that has died is the old one's.
+	// Of an old host and a new one at an address, a member that runs is the new one's. One
+	// that has died may be either's.
 	died := s.Name != "" && !v.alive(s) && (s.Health == Unreachable || s.Contact == OutOfContact && s.Health == Unknown)
-	alike := func(h *Host) bool { return died == (v.life(h) == Stopped || h.kubeletDown()) }
-	if slices.ContainsFunc(free, alike) {
-		free = slices.DeleteFunc(free, func(h *Host) bool { return !alike(h) })
+	off := func(h *Host) bool { return v.life(h) == Stopped || h.kubeletDown() }
+	if !died && slices.ContainsFunc(free, func(h *Host) bool { return !off(h) }) {
+		free = slices.DeleteFunc(free, off)
 	}
 	// A stopped host does not run a newcomer that has only its address.
 	free = slices.DeleteFunc(free, func(h *Host) bool {

@@ -189,7 +189,7 @@ func (r *removal) finish(p Plan) Plan {
 		// The ID may be mistyped, or its host replaced, so this says nothing about any host.
 		p.HostMayStop, p.Message = false, r.name()+" is not in the member list"
 	}
-	if r.host == nil && (r.ExternalDatastore && r.entry.Host == "" || slices.ContainsFunc(r.Hosts, r.entry.resembles)) {
+	if r.host == nil && (r.ExternalDatastore && !r.req.HostStopped && !r.entry.Stopped || slices.ContainsFunc(r.Hosts, r.entry.resembles)) {
 		p.HostMayStop = false // It would be taken to mean a host that was never checked, or shown to be the member's.
 	}
 	if r.host != nil && r.host.deleting() && len(r.host.Node.OtherFinalizers) > 0 {

@@ -46,7 +46,7 @@ func describe(t *testing.T, o membership.Objects) (membership.Description, plan.
 
 func TestMemberIsReadFromItsPod(t *testing.T) {
 	_, h := describe(t, objects("", staticPod("etcd", "etcd", "--name=cp-1", "--name", "etcd-a", "--initial-advertise-peer-urls=https://[2001:DB8::1]:2380,https://192.0.2.1:2380")))
-	if h.MemberName != "etcd-a" || !slices.Equal(h.Addresses, []string{"2001:db8::1", "192.0.2.1"}) {
+	if h.MemberName != "etcd-a" || h.MemberAddress != "2001:db8::1" || !slices.Equal(h.Addresses, []string{"2001:db8::1", "192.0.2.1"}) {
 		t.Errorf("got %+v", h)
 	}
 	tenant, unexpanded := staticPod("etcd", "--name=theirs"), staticPod("etcd", "--name=$(NODE)")
@@ -79,6 +79,23 @@ func TestClusterConfiguration(t *testing.T) {
 	}
 	if _, err := kubeadm.New().Describe(objects("etcd: secret")); err == nil || strings.Contains(err.Error(), "secret") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestExternalEtcdIsWhereEitherSourceSays(t *testing.T) {
+	server := staticPod("kube-apiserver", "--advertise-address=192.0.2.1", "--etcd-servers=https://192.0.2.1:2379,https://192.0.2.2:2379")
+	d, h := describe(t, objects("etcd: {external: {endpoints: ['https://192.0.2.3:2379', 'https://192.0.2.1:2379']}}", server))
+	want := []string{"https://192.0.2.1:2379", "https://192.0.2.2:2379", "https://192.0.2.3:2379"}
+	if !slices.Equal(d.DatastoreEndpoints, want) || !h.AnyMember || h.APIAddress != "192.0.2.1" {
+		t.Errorf("got %+v", d)
+	}
+}
+
+func TestWhatCannotBeSeenIsNamed(t *testing.T) {
+	o := objects("", staticPod("kube-apiserver", "--etcd-servers-overrides=/events#https://192.0.2.1:2383"))
+	o.ConfigMaps = nil
+	if d, _ := describe(t, o); len(d.Unchecked) != 2 || d.Recognised {
+		t.Errorf("got %+v", d)
 	}
 }
 

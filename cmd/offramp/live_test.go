@@ -38,6 +38,12 @@ func TestLive(t *testing.T) {
 		{"returns during the stop command", "rke2", 2, returnsDuringStopCommand},
 		{"returns during the prompt", "rke2", 2, returnsDuringPrompt},
 		{"frozen", "kubeadm", 3, frozen},
+		{"a worker has a dead server's address", "kubeadm", 3, addressGoesToAWorker},
+		{"another cluster's etcd", "kubeadm", 3, anotherClustersEtcd},
+		{"etcd on the hosts, called external", "kubeadm", 3, etcdOnTheHosts},
+		{"two prompts", "kubeadm", 3, twoPrompts},
+		{"a rebuilt host", "kubeadm", 3, rebuiltHost},
+		{"a drain that takes its time", "kubeadm", 3, longDrain},
 	}
 	var clusters []*etcdtest.Cluster
 	for _, scene := range scenes {
@@ -161,6 +167,7 @@ func stopCommand(t *testing.T, l *lab) {
 	l.run("remove", "cp-3", "--yes", "--stop-command", "echo no route to host; exit 255").want(1, "no route to host", "exit status 255", "Node is kept")
 	l.has(2, "cp-1 cp-2 cp-3*")
 	l.run("remove", "cp-3", "--yes", "--stop-command", "sleep 600", "--timeout=1s").want(3)
+	l.run("remove", "cp-3", "--yes", "--stop-command", "sleep 600", "--wait-deadline=1s").want(1, "did not finish within 1s")
 	l.has(2, "cp-1 cp-2 cp-3*")
 
 	got := l.run("remove", "cp-3", "--yes", "-o", "json", "--stop-command", `echo "$OFFRAMP_NODE $OFFRAMP_ADDRESS" | tee -a `+log).want(0).json()

@@ -75,17 +75,17 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 			shown.drain(report)
 		}
 	}
-	s, err := a.open(ctx, act, options)
-	if err != nil {
-		return err
-	}
-	defer s.close()
 	// The time that a person takes to answer is not counted, so each part has the whole timeout.
 	planning, cancel := limit(ctx, r.timeout)
 	defer cancel()
-	v, err := a.planLive(planning, s, r.goal)
+	var v *view
+	s, err := a.open(planning, act, options)
+	if err == nil {
+		defer s.close()
+		v, err = a.planLive(planning, s, r.goal)
+	}
 	if err != nil && timedOut(planning) {
-		a.finish(&view{Plan: s.unanswered()})
+		a.finish(&view{Plan: unanswered})
 		return nil
 	} else if err != nil {
 		return err
@@ -222,4 +222,10 @@ func outOfTime(last, first plan.Plan) plan.Plan {
 	}
 	last.Verdict = plan.Wait
 	return last
+}
+
+// unanswered is the verdict when --timeout passes before there is any plan.
+var unanswered = plan.Plan{
+	Verdict: plan.Wait, Reason: plan.APIUnavailable, Message: "--timeout passed before the cluster had been read, so nothing was changed",
+	Remedy: "check the API servers and any credential plugin of the kubeconfig, or allow longer",
 }

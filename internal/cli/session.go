@@ -144,15 +144,6 @@ func (s *session) accept(state *plan.State) error {
 	return nil
 }
 
-// unanswered is the verdict when --timeout passes before there is any plan.
-func (s *session) unanswered() plan.Plan {
-	p := plan.Plan{Verdict: plan.Wait, Reason: plan.APIUnavailable, Remedy: "check the kubeconfig and the API servers, or allow longer"}
-	if p.Message = "--timeout passed before the cluster had been read, so nothing was changed"; s.api.Config().ExecProvider != nil {
-		p.Remedy = "check that the credential plugin " + s.api.Config().ExecProvider.Command + " finishes, or allow longer"
-	}
-	return p
-}
-
 func (s *session) leases(ctx context.Context) ([]coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -101,5 +102,34 @@ func TestFollow(t *testing.T) {
 		"watch from 11",
 	}, s.log); diff != "" {
 		t.Fatal(diff)
+	}
+}
+
+// buffered is an API server behind a proxy that holds every event of a watch back.
+type buffered struct{ lists int }
+
+func (b *buffered) List(context.Context, metav1.ListOptions) (*corev1.PodList, error) {
+	b.lists++
+	return &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}, Items: make([]corev1.Pod, 2-b.lists)}, nil
+}
+
+func (*buffered) Watch(ctx context.Context, _ metav1.ListOptions) (watch.Interface, error) {
+	<-ctx.Done() // Not even the headers come.
+	return nil, ctx.Err()
+}
+
+func TestFollowSeesAChangeThatAWatchHoldsBack(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	kube.NewSource[*corev1.Pod](&buffered{}, metav1.ListOptions{}).Follow(ctx, "", func(c kube.Change[*corev1.Pod]) {
+		if c.Err != nil {
+			t.Error(c.Err)
+		} else if len(c.Updated) == 0 {
+			cancel()
+		}
+	})
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		t.Error("the pod was never seen to go")
 	}
 }

@@ -1,9 +1,11 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"k8s.io/client-go/rest"
 )
@@ -44,6 +46,9 @@ func Interruptible(inner http.RoundTripper) http.RoundTripper {
 	})
 }
 
+// logInTimeout is time enough for a person to log in through a browser.
+const logInTimeout = 2 * time.Minute
+
 // LogIn returns a function that waits until the config's plugin has given credentials, which
 // client-go then keeps for every client of that config. It is nil if there is no plugin.
 func LogIn(config *rest.Config) (func(context.Context) error, error) {
@@ -60,6 +65,8 @@ func LogIn(config *rest.Config) (func(context.Context) error, error) {
 		return nil, err
 	}
 	return func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, cmp.Or(config.Timeout, logInTimeout))
+		defer cancel()
 		request, err := http.NewRequestWithContext(Quiet(ctx), http.MethodGet, "", nil)
 		if err != nil {
 			return err

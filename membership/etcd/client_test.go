@@ -81,14 +81,18 @@ func hostsOf(c *etcdtest.Cluster) etcd.Hints {
 
 func TestClient(t *testing.T) {
 	realtest.Together(t, map[string]func(*testing.T){
-		"faults":                      testFaults,
-		"changes":                     testChanges,
-		"learners and alarms":         testLearnersAndAlarms,
-		"another cluster":             testAnotherCluster,
-		"certificates":                testCertificates,
-		"tunnel":                      testTunnel,
-		"the caller's own client":     testOwnClient,
-		"an address that leads amiss": testAddressLeadsElsewhere,
+		"faults":                        testFaults,
+		"changes":                       testChanges,
+		"learners and alarms":           testLearnersAndAlarms,
+		"another cluster":               testAnotherCluster,
+		"certificates":                  testCertificates,
+		"tunnel":                        testTunnel,
+		"the caller's own client":       testOwnClient,
+		"an address that leads amiss":   testAddressLeadsElsewhere,
+		"what its peers say":            func(t *testing.T) { testPeers(t, "") },
+		"a leader that we cannot reach": testLeaderIsAlive,
+		"a founder that restarts alone": testFounderRestartsAlone,
+		"a returning learner":           testReturningLearnerIsNotAwaited,
 	})
 }
 
@@ -272,11 +276,12 @@ func testAddressLeadsElsewhere(t *testing.T) {
 
 func TestBadConfiguration(t *testing.T) {
 	for want, config := range map[string]etcd.Config{
-		"does not verify":    {TLS: &tls.Config{InsecureSkipVerify: true}},
-		"not of the form":    {Endpoints: []string{"unix:///run/etcd.sock"}},
-		"holds credentials":  {Endpoints: []string{"https://root:secret@127.0.0.1:2379"}},
-		"cannot be combined": {Endpoints: []string{"127.0.0.1"}, Tunnel: tunnel(nil)},
-		"probe timeout":      {ProbeTimeout: time.Hour},
+		"does not verify":          {TLS: &tls.Config{InsecureSkipVerify: true}},
+		"not of the form":          {Endpoints: []string{"unix:///run/etcd.sock"}},
+		"holds credentials":        {Endpoints: []string{"https://root:secret@127.0.0.1:2379"}},
+		"use a client certificate": {Endpoints: []string{"https://root:secret/1@127.0.0.1:2379"}},
+		"cannot be combined":       {Endpoints: []string{"127.0.0.1"}, Tunnel: tunnel(nil)},
+		"probe timeout":            {ProbeTimeout: time.Hour},
 	} {
 		if _, err := etcd.New(config); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("want an error about %q, got %v", want, err)

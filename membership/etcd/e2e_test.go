@@ -1,0 +1,20 @@
+//go:build e2e
+
+package etcd_test
+
+import (
+	"testing"
+
+	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
+)
+
+func TestEachReleaseTellsOfItsPeers(t *testing.T) {
+	for _, name := range []string{"etcd-3.5", "etcd-3.6", "etcd-3.7"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			binary, err := etcdtest.Tool(name)
+			must(t, err)
+			testPeers(t, binary)
+		})
+	}
+}
