@@ -28,7 +28,7 @@ func Interruptible(inner http.RoundTripper) http.RoundTripper {
 		ctx, done := request.Context(), make(chan outcome)
 		request = request.Clone(ctx) // The plugin's wrapper writes to it, perhaps after we have returned.
 		go func() {
-			response, err := inner.RoundTrip(request) //nolint:bodyclose // It is handed on, or closed below.
+			response, err := inner.RoundTrip(request)
 			select {
 			case done <- outcome{response, err}:
 			case <-ctx.Done():

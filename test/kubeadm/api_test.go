@@ -17,7 +17,7 @@ import (
 // left to say so, and its mirror pod stays Ready.
 func TestTheLastWorkingAPIServerIsKept(t *testing.T) {
 	s := newScene(t, 3)
-	target, broken := s.Hosts()[0], s.Hosts()[1:]
+	target, broken := s.newest(), s.Hosts()[:len(s.Hosts())-1]
 	s.Balancer.Prefer(target)
 	for _, h := range broken {
 		s.editAPIServer(h, "s/--allow-privileged/--no-such-flag/")
@@ -37,11 +37,12 @@ func TestTheLastWorkingAPIServerIsKept(t *testing.T) {
 		}
 	}
 
-	p := s.runForPlan(s.fromHub("remove", target.Name, "--yes", "--timeout=3s"), exitWait)
+	// From a host, etcd is dialled directly. A tunnel would fail with those API servers, and hold the removal for that.
+	p := s.runForPlan(target.Command(s.ctx, "offramp", "remove", target.Name, "--yes", "--timeout=3s"), exitWait)
 	if s.wantPlan(p, plan.Wait, plan.LastAPIServer); p.HostMayStop {
 		t.Error("the plan lets the host stop")
 	}
-	s.run(s.fromHub("abort", target.Name), exitDone)
+	s.run(target.Command(s.ctx, "offramp", "abort", target.Name), exitDone)
 	s.wantSettled()
 
 	for _, h := range broken {
