@@ -44,10 +44,17 @@ func anyState(t *rapid.T) plan.State {
 	for i := range rapid.IntRange(0, 5).Draw(t, "") {
 		s.Etcd.Members = append(s.Etcd.Members, plan.Member{
 			ID: plan.MemberID(i + 1), Name: name(), PeerURLs: []string{"https://" + at() + ":2380"},
-			Role: pick(t, plan.Voter, plan.Voter, plan.Voter, plan.Learner), Health: health(),
+			Role: pick(t, plan.Voter, plan.Voter, plan.Voter, plan.Learner), Health: health(), Contact: pick(t, "", "", plan.InContact, plan.OutOfContact),
+			ClientURLs: []string{"https://" + at() + ":2379"},
 		})
 	}
+	for range rapid.IntRange(0, 2).Draw(t, "") {
+		s.Published = append(s.Published, at())
+	}
 	if rarely() {
+		s.Endpoints = []plan.Endpoint{{Kind: pick(t, plan.ClusterEndpoint, plan.DatastoreEndpoint), Addresses: []string{pick(t, at(), "a", "x")}, Port: "2379"}}
+	}
+	if s.KeepsNames = s.Traits.RemovalByRequest; rarely() {
 		s.Etcd.Alarms = []plan.Alarm{{Member: id(), Kind: plan.Corrupt}}
 	}
 	for _, n := range []string{"a", "b", "c", "d"}[:rapid.IntRange(0, 4).Draw(t, "")] {
@@ -133,6 +140,8 @@ func unsound(state plan.State, p plan.Plan) error {
 		return nil
 	case !state.Etcd.Linearizable || state.Evidence == plan.NodesOnly:
 		return errors.New("a removal by ID without a confirmed member list")
+	case step.Member == state.Etcd.Leader && !slices.ContainsFunc(state.Etcd.Members, func(m plan.Member) bool { return m.ID == step.Member && m.Role == plan.Learner }):
+		return errors.New("a removal of the leader")
 	case i < 0 || step.Via == step.Member || state.Etcd.Members[i].Health != plan.Healthy || state.Etcd.Members[i].Role != plan.Voter:
 		return errors.New("a removal that is not sent to a healthy survivor")
 	}

@@ -28,7 +28,7 @@ func (r *removal) memberFirst() bool {
 		return true
 	case r.returned():
 		// It must go at once. But pods that have come back to a working Node go first, if quorum can wait.
-		return r.seat.Health != Healthy || r.seat.Role == Learner || r.host.kubeletDown() || r.urgent()
+		return r.seat.dead || r.seat.Health == Unhealthy || r.seat.Role == Learner || r.host.kubeletDown() || r.urgent()
 	case r.seat == nil:
 		return r.lostMember()
 	}

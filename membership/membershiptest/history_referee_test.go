@@ -153,7 +153,7 @@ func (h *history) review() {
 			h.fail("touches a host that nobody named")
 		case c.request.Host == "" && h.wanted[s.member] == nil && h.isListed(s):
 			h.fail("touches a host for a member that it no longer runs")
-		case is.off && !was.off && was.pods > 0 && !c.request.SkipDrain && !c.request.HostStopped:
+		case is.off && !was.off && was.node && was.pods > 0 && !c.request.SkipDrain && !c.request.HostStopped:
 			h.fail("stops a host with pods on it")
 		}
 	}

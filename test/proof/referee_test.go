@@ -134,8 +134,14 @@ func (r *run) review(a *actor, call membershiptest.CallKind) {
 		now, _ := find(after, m.ID)
 		return works(m) && !works(now) && r.joined[m.ID] > a.sawEvents
 	})
+	// A member that has returned goes at once, whatever is still on its Node.
+	wentAgain := slices.ContainsFunc(before, func(m plan.Member) bool {
+		_, listed := find(after, m.ID)
+		return !listed && r.joined[m.ID] > 0
+	})
 	for _, v := range violations {
-		if !returned || v.Invariant != membershiptest.LostQuorum {
+		excused := returned && v.Invariant == membershiptest.LostQuorum || wentAgain && v.Invariant == membershiptest.RemovedBeforeDrain
+		if !excused {
 			r.note("model", v.String())
 			r.fail("breaks " + string(v.Invariant))
 		}

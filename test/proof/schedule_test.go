@@ -169,9 +169,10 @@ func (r *run) proceed(a *actor) {
 	<-r.yielded
 }
 
-// sleep waits on the cluster's clock. Polls thin out once nothing has happened for a while.
+// sleep waits on the cluster's clock. Polls thin out once nothing has happened for a while,
+// but for those of a grace period, which must be watched through.
 func (r *run) sleep(a *actor, d time.Duration) {
-	if idle := r.Now().Sub(r.stirred); idle > 2*time.Second {
+	if idle := r.Now().Sub(r.stirred); idle > 2*time.Second && a.reason != plan.GracePeriod {
 		d = max(d, min(idle, pastReturn))
 	}
 	r.reconsider(a)
