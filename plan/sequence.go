@@ -24,8 +24,10 @@ func (r *removal) cutOffWithoutMember() bool {
 // server and with it the kubelet.
 func (r *removal) memberFirst() bool {
 	switch {
-	case r.host == nil || r.host.requested() && !r.entry.Requested.IsZero():
+	case r.host == nil:
 		return true
+	case r.host.requested() && !r.entry.Requested.IsZero() && (r.seat == nil || r.byRequest()):
+		return true // It is the controller's turn. Once it is ours again, the Node is looked at first.
 	case r.returned():
 		// It must go at once. But pods that have come back to a working Node go first, if quorum can wait.
 		return r.seat.dead || r.seat.Health == Unhealthy || r.seat.Role == Learner || r.host.kubeletDown() || r.urgent()

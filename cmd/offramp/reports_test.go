@@ -225,7 +225,7 @@ func TestFieldReports(t *testing.T) {
 				k.node(3).Annotations[k3sfamily.K3s.Remove()] = "true"
 				k.record(3, func(r *plan.Removal) { r.Requested = r.Claimed })
 			},
-			command: "plan cp-3", verdict: plan.Proceed, steps: byID + " Drain" + k3sHost,
+			command: "plan cp-3", verdict: plan.Proceed, steps: "Drain " + byID + k3sHost,
 		},
 		{
 			report: "kubespray#11072 external etcd", distro: "kubeadm", servers: 5,

@@ -229,7 +229,9 @@ func testTunnel(t *testing.T) {
 	for _, m := range c.Members() {
 		addresses[m.Name] = strings.TrimPrefix(m.ClientURLs[0], "https://")
 	}
-	client := connect(t, etcd.Config{TLS: c.TLS(), Tunnel: tunnel(func(ctx context.Context, node string) (net.Conn, error) {
+	must(t, c.MoveLeader(t.Context(), c.ID("cp-1")))
+	// With no metrics, only the tunnel's own errors tell the members apart.
+	client := connect(t, etcd.Config{TLS: c.TLS(), Metrics: servesPage(""), Tunnel: tunnel(func(ctx context.Context, node string) (net.Conn, error) {
 		switch node {
 		case "cp-2":
 			return nil, fmt.Errorf("the API server: %w", syscall.ECONNREFUSED)
