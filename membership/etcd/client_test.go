@@ -21,6 +21,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/offramp/offramp/internal/kubetest"
 	"github.com/offramp/offramp/internal/pki"
 	"github.com/offramp/offramp/internal/realtest"
 	"github.com/offramp/offramp/membership/etcd"
@@ -71,6 +72,16 @@ func observe(t *testing.T, client *etcd.Client, hints etcd.Hints, want string) (
 	return seen
 }
 
+// lead tries again if need be, since etcd never answers a move that raft has given up.
+func lead(t *testing.T, c *etcdtest.Cluster, name string) {
+	t.Helper()
+	kubetest.Eventually(t, func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), patient)
+		defer cancel()
+		return c.MoveLeader(ctx, c.ID(name))
+	})
+}
+
 func hostsOf(c *etcdtest.Cluster) etcd.Hints {
 	var hosts []plan.Host
 	for _, m := range c.Members() {
@@ -98,7 +109,7 @@ func TestClient(t *testing.T) {
 
 func testFaults(t *testing.T) {
 	c := etcdtest.ForTest(t, etcdtest.Options{TLS: true})
-	must(t, c.MoveLeader(t.Context(), c.ID("cp-1")))
+	lead(t, c, "cp-1")
 	var dials atomic.Int32
 	client := connect(t, etcd.Config{Endpoints: c.Endpoints()[:1], TLS: c.TLS(), Dial: func(ctx context.Context, address string) (net.Conn, error) {
 		dials.Add(1)
@@ -229,7 +240,7 @@ func testTunnel(t *testing.T) {
 	for _, m := range c.Members() {
 		addresses[m.Name] = strings.TrimPrefix(m.ClientURLs[0], "https://")
 	}
-	must(t, c.MoveLeader(t.Context(), c.ID("cp-1")))
+	lead(t, c, "cp-1")
 	// With no metrics, only the tunnel's own errors tell the members apart.
 	client := connect(t, etcd.Config{TLS: c.TLS(), Metrics: servesPage(""), Tunnel: tunnel(func(ctx context.Context, node string) (net.Conn, error) {
 		switch node {

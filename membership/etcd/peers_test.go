@@ -51,7 +51,7 @@ func testPeers(t *testing.T, binary string) {
 	third := c.ID("cp-3")
 	contact := func(client *etcd.Client, hints etcd.Hints, health string, want plan.Contact) plan.Member {
 		t.Helper()
-		must(t, c.MoveLeader(t.Context(), c.ID("cp-1")))
+		lead(t, c, "cp-1")
 		m := named(observe(t, client, hints, "healthy healthy "+health).Members, "cp-3")
 		if m.Contact != want || (m.Silence != "") != (want == plan.OutOfContact) {
 			t.Fatalf("got %+v, want the contact %q", m, want)
@@ -85,7 +85,7 @@ func testPeers(t *testing.T, binary string) {
 
 func testLeaderIsAlive(t *testing.T) {
 	c := etcdtest.ForTest(t, etcdtest.Options{Timing: etcdtest.EtcdTiming})
-	must(t, c.MoveLeader(t.Context(), c.ID("cp-1")))
+	lead(t, c, "cp-1")
 	client := connect(t, etcd.Config{Endpoints: c.Endpoints(), Dial: closedTo(clientAddress(c, "cp-1"))})
 	if m := named(observe(t, client, etcd.Hints{}, "unknown healthy healthy").Members, "cp-1"); m.Contact != plan.InContact {
 		t.Errorf("got %+v", m)
@@ -102,7 +102,7 @@ func testFounderRestartsAlone(t *testing.T) {
 		must(t, c.Start(ctx, id, name))
 		kubetest.Eventually(t, func() error { return c.Promote(ctx, id) })
 	}
-	must(t, c.MoveLeader(ctx, c.ID("cp-2")))
+	lead(t, c, "cp-2")
 	kubetest.Eventually(t, func() error { return c.Remove(ctx, founder.ID) })
 	stray := foundAgain(t, founder)
 
