@@ -161,8 +161,9 @@ type host struct {
 
 	// These are zero until the event.
 	removedAt, cutOffAt, stopAskedAt, learnerSince time.Time
-	// servedAt is when its API server last worked, and namesAt when it will next name its member.
-	servedAt, namesAt time.Time
+	// servedAt is when its API server last worked. namedAt is when its Node last named its
+	// member, and namesAt is when it will next.
+	servedAt, namedAt, namesAt time.Time
 }
 
 func (h *host) name() string { return h.machine.Name }
@@ -238,7 +239,7 @@ func (c *Cluster) Close() {
 func serverName(i int) string { return fmt.Sprintf("cp-%d", i+1) }
 
 func (c *Cluster) addHost(name, at string, etcd, api bool) *host {
-	h := &host{address: at, servedAt: c.Now(), machine: plan.Host{
+	h := &host{address: at, servedAt: c.Now(), namedAt: c.Now(), machine: plan.Host{
 		Name: name, Machine: name, Addresses: []string{at}, Etcd: etcd, APIServer: api, Created: c.Now(),
 	}}
 	c.hosts = append(c.hosts, h)

@@ -32,7 +32,7 @@ const (
 	MemberLeftBehind Invariant = "MemberLeftBehind"
 	// ForeignFinalizerDropped: a finalizer that is not the distro's was removed.
 	ForeignFinalizerDropped Invariant = "ForeignFinalizerDropped"
-	// DistroCrashed: a Node was left without its member's name while a nameless member was listed.
+	// DistroCrashed: a Node had been left without its member's name for a minute, and a nameless member was listed.
 	DistroCrashed Invariant = "DistroCrashed"
 	// LiveAlarmDisarmed: the alarm of a present member was disarmed.
 	LiveAlarmDisarmed Invariant = "LiveAlarmDisarmed"
@@ -207,13 +207,14 @@ func (c *Cluster) judgeFinalizers(before, after *corev1.Node) {
 }
 
 // judgeNames is k3s's periodic match of members to Nodes, which pairs a nameless member
-// with a Node that has no member name, and then panics.
+// with a Node that has no member name, and then panics. The acknowledgement itself erases
+// the name, so a remover is to blame only once it has had time to put that back.
 func (c *Cluster) judgeNames() {
 	if !c.options.Distro.crashes || !slices.ContainsFunc(c.etcd.Members(), func(m plan.Member) bool { return m.Name == "" }) {
 		return
 	}
 	for _, h := range c.hosts {
-		if c.unnamed(c.nodeOf(h)) {
+		if c.unnamed(c.nodeOf(h)) && c.Now().Sub(h.namedAt) >= time.Minute {
 			c.violate(DistroCrashed, "the Node %s does not name its member, and a nameless one is listed", h.name())
 		}
 	}

@@ -61,6 +61,9 @@ func (c *Cluster) tick() {
 		if servesAPI(h, members) {
 			h.servedAt = c.Now()
 		}
+		if !c.unnamed(c.nodeOf(h)) {
+			h.namedAt = c.Now()
+		}
 		c.runKubelet(h, members)
 	}
 	c.runController(members)
