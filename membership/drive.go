@@ -21,6 +21,8 @@ const (
 	retryAtOnce = time.Millisecond
 	// retrySoon is for a refusal or a lost reply, which usually pass within moments.
 	retrySoon = 250 * time.Millisecond
+	// slowWrite is short beside the time that a removed server takes to join again.
+	slowWrite = time.Second
 	// maxConflicts bounds how often one call starts again because others wrote first.
 	maxConflicts = 8
 )
@@ -42,6 +44,8 @@ type driver struct {
 	drained types.UID
 	// vouched says that the target's member was healthy when it was last listed.
 	vouched bool
+	// rechecked says that this call of drive has looked again after a slow write.
+	rechecked bool
 	// stopAsked is when the StopHost callback was first called.
 	stopAsked time.Time
 	// tried are the steps carried out in this call of drive.
@@ -135,7 +139,7 @@ func (d *driver) replan() (plan.Plan, error) {
 
 // drive takes steps until it has to wait, or would change the membership a second time.
 func (d *driver) drive(ctx context.Context) (plan.Plan, error) {
-	d.tried, d.drained = nil, ""
+	d.tried, d.drained, d.rechecked = nil, "", false
 	p, err := d.look(ctx)
 	for conflicts := 0; err == nil; {
 		var then outcome
@@ -233,8 +237,13 @@ func (d *driver) advance(ctx context.Context, p plan.Plan) (plan.Plan, outcome, 
 
 // rest stores a plan that has no step for us, and prompts the caller if it is their turn.
 func (d *driver) rest(ctx context.Context, p plan.Plan) (plan.Plan, outcome, error) {
+	began := d.now()
 	if held, stored, err := d.store(ctx, p); !stored {
 		return held, stop, err
+	}
+	if p.HostMayStop && p.ReturnCostsQuorum && d.now().Sub(began) > slowWrite && !d.rechecked {
+		d.rechecked = true
+		return p, observeAll, nil // The server may have returned meanwhile.
 	}
 	callback := map[plan.Reason]Callback{plan.DependantsNotMoved: d.MoveDependants, plan.HostNotStopped: d.StopHost}[p.Reason]
 	if callback == nil || slices.Contains(d.tried, p.Steps[0]) {

@@ -175,3 +175,21 @@ func TestNoJoinWithoutTheRecord(t *testing.T) {
 		t.Errorf("got %v, %v", p, err)
 	}
 }
+
+func TestAServerThatReturnsDuringASlowWriteIsNotStoppedAsAVoter(t *testing.T) {
+	options := k3sOptions
+	options.Servers = 2
+	c := membershiptest.ForTest(t, options)
+	var stalled bool
+	c.Intercept(func(call membershiptest.Call) {
+		// Only the write that precedes the stop is slow.
+		if call.Kind == membershiptest.SaveRecord && !stalled && len(c.Record().Removals) > 0 && c.Record().Removals[0].Gone {
+			stalled = true
+			c.Advance(30 * time.Second)
+		}
+	})
+	run(t.Context(), t, c.Remover(), "cp-2", plan.Done, plan.Removed)
+	if wantMembers(t, c, "cp-1"); !stalled {
+		t.Error("no write was slow")
+	}
+}

@@ -8,6 +8,8 @@ var membershipRules = map[string][]edit{
 			"step.Kind != plan.DisarmAlarm && ", ""},
 		{"one change of membership in a call",
 			"case step.Irreversible() && slices", "case false && slices"},
+		{"a host is not stopped on a look from before a slow write",
+			"> slowWrite && !d.rechecked", "> slowWrite && false"},
 		{"redial after a removal",
 			"if then == observeMembers {", "if false {"},
 		{"redial after a request",
