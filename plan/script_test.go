@@ -104,6 +104,9 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	if d.HasArg("store") {
 		s.state.Record = p.Record
 	}
+	if d.HasArg("addresses") {
+		return describePlan(p, d.HasArg("brief")) + fmt.Sprintf("addresses: %s\n", p.Addresses)
+	}
 	return describePlan(p, d.HasArg("brief"))
 }
 
