@@ -1,7 +1,7 @@
 // Command mutate takes each safety rule out of offramp in turn, and confirms that a
 // test then fails. It builds with an overlay, so it never changes the checkout.
 //
-//	go run ./test/mutate [-run REGEXP] [-jobs N]
+//	go run ./test/mutate [-run REGEXP] [-jobs N] [-n]
 //
 // It exits with 1 if any rule can be taken out unnoticed.
 package main
@@ -24,9 +24,10 @@ import (
 func main() {
 	pattern := flag.String("run", "", "take out only the rules whose file or name matches this `regexp`")
 	jobs := flag.Int("jobs", runtime.GOMAXPROCS(0), "how many rules to try at a time")
+	quotesOnly := flag.Bool("n", false, "only check that the source still has what each rule quotes")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *pattern, max(*jobs, 1))
+	err := run(ctx, *pattern, max(*jobs, 1), *quotesOnly)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "mutate:", err)
@@ -34,7 +35,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, pattern string, jobs int) error {
+func run(ctx context.Context, pattern string, jobs int, quotesOnly bool) error {
 	wanted, err := regexp.Compile(pattern)
 	if err != nil {
 		return err
@@ -45,6 +46,9 @@ func run(ctx context.Context, pattern string, jobs int) error {
 	}
 	root, err := moduleRoot(ctx)
 	if err != nil {
+		return err
+	}
+	if err := checkQuotes(root, chosen); err != nil || quotesOnly {
 		return err
 	}
 	if err := checkBaseline(ctx, root, chosen); err != nil {

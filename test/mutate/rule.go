@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -36,6 +37,17 @@ func (r rule) mutant(root string) ([]byte, error) {
 		return nil, fmt.Errorf("%q occurs %d times, not once; update the rule in test/mutate", r.text, n)
 	}
 	return []byte(strings.Replace(string(source), r.text, r.replacement, 1)), nil
+}
+
+// checkQuotes names every rule that the source has moved away from.
+func checkQuotes(root string, rules []rule) error {
+	var stale []error
+	for _, r := range rules {
+		if _, err := r.mutant(root); err != nil {
+			stale = append(stale, fmt.Errorf("%s: %w", r, err))
+		}
+	}
+	return errors.Join(stale...)
 }
 
 // try returns the first test that fails without the rule, or "" if none does.

@@ -33,7 +33,7 @@ var witnesses = map[string][]suite{
 }
 
 func allRules() (rules []rule) {
-	for _, table := range []map[string][]edit{planRules, membershipRules, otherRules} {
+	for _, table := range []map[string][]edit{planRules, membershipRules, observeRules, otherRules} {
 		for _, file := range slices.Sorted(maps.Keys(table)) {
 			suites, own := witnesses[file]
 			if !own {

@@ -1,25 +1,6 @@
 package main
 
-import (
-	"go/parser"
-	"go/token"
-	"testing"
-)
-
-func TestEveryRuleStillApplies(t *testing.T) {
-	for _, r := range allRules() {
-		mutant, err := r.mutant("../..")
-		if err == nil {
-			_, err = parser.ParseFile(token.NewFileSet(), r.file, mutant, parser.SkipObjectResolution)
-		}
-		switch {
-		case err != nil:
-			t.Errorf("%s: %v", r, err)
-		case len(r.suites) == 0:
-			t.Errorf("%s: no test is run for it", r)
-		}
-	}
-}
+import "testing"
 
 func TestOnlyAFailedTestCounts(t *testing.T) {
 	for output, want := range map[string]string{

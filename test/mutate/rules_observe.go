@@ -1,0 +1,52 @@
+package main
+
+var observeRules = map[string][]edit{
+	"membership/observe.go": {
+		{"redial when the API does not answer",
+			"o.hostsErr != nil && !s.unordered", "false"},
+		{"the record is read before etcd",
+			"\tif s.unordered {\n", "\tif true {\n"},
+		{"Nodes that were not read are not absent",
+			"o.state.HostsKnown, o.state.HostsProblem = false,", "o.state.HostsKnown, o.state.HostsProblem = true,"},
+		{"an unlabelled Node may claim a member",
+			"if o.unclaimed() == 0 ||", "if true ||"},
+		{"the adapter is the cluster's",
+			"err != nil && servers && !d.Recognised", "false && err != nil && servers"},
+	},
+	"membership/store.go": {
+		{"the Lease is replaced only at its version",
+			"\tlease.ResourceVersion = string(version)\n", ""},
+		{"a Lease that already exists is a conflict",
+			" || apierrors.IsAlreadyExists(err)", ""},
+		{"an unreadable record is not an empty one",
+			"return record, Version(lease.ResourceVersion), err", "return record, Version(lease.ResourceVersion), errors.Unwrap(err)"},
+	},
+	"membership/redial.go": {
+		{"a redial closes the connections",
+			"a.dialer.CloseAll()", ""},
+	},
+	"internal/k3sfamily/adapter.go": {
+		{"k3s servers rejoin",
+			"Rejoins: true", "Rejoins: false"},
+		{"RKE2 stops etcd on a request",
+			"a.Program == RKE2}", "false}"},
+		{"a request clears a stale acknowledgement",
+			", a.Program.Removed(): nil}", "}"},
+		{"a request is lower case",
+			`yes := "true"`, `yes := "True"`},
+		{"a request is read in any case",
+			`strings.EqualFold(node.Annotations[p.Remove()], "true")`, `node.Annotations[p.Remove()] == "true"`},
+		{"other finalizers are not the distro's",
+			"finalizer == EtcdFinalizer || finalizer == NodeFinalizer", "true"},
+	},
+	"adapters/kubeadm/kubeadm.go": {
+		{"an external etcd is not ours",
+			"external != nil {", "external != nil && false {"},
+		{"the cluster's endpoint is known",
+			`config.ControlPlaneEndpoint != ""`, "false"},
+		{"a member's name is read from its pod",
+			`args.flag("--name")`, `""`},
+		{"an unready API server does not count",
+			"h.API = plan.Unhealthy", ""},
+	},
+}
