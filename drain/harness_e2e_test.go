@@ -26,7 +26,7 @@ import (
 
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/internal/kube"
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 )
 
 var cluster *kubetest.Cluster

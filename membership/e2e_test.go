@@ -16,7 +16,7 @@ import (
 
 	"github.com/offramp/offramp/adapters/k3s"
 	"github.com/offramp/offramp/internal/k3sfamily"
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"

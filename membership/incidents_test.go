@@ -10,7 +10,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/offramp/offramp/drain"
-	"github.com/offramp/offramp/internal/realtest"
+	"github.com/offramp/offramp/internal/testing/realtest"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
 )

@@ -61,7 +61,7 @@ func (r *Remover) resolveAll(ctx context.Context, o *observation, endpoints []pl
 		}
 	}
 	timeout := resolveTimeout
-	if o.scope.unordered || slices.ContainsFunc(o.stored.Removals, func(e plan.Removal) bool { return e.Gone && e.MayReturn }) {
+	if o.scope.unordered || o.watchesForReturn() {
 		timeout = resolveBriefly
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)

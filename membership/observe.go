@@ -142,23 +142,6 @@ func (o *observation) renewable() bool {
 	return time.Until(o.freshUntil) < actWithin/2 && time.Since(o.began) < renewWithin
 }
 
-func (o *observation) hints() etcd.Hints {
-	hosts, datastore := o.state.Hosts, o.description.DatastoreEndpoints
-	hints := etcd.Hints{Hosts: func() []plan.Host { return hosts }, Datastore: func() []string { return datastore }}
-	for _, e := range o.stored.Removals {
-		if e.ClusterID != 0 {
-			hints.ClusterID = e.ClusterID
-		}
-		if !e.Claimed.IsZero() || e.Gone {
-			hints.Leaving, hints.Retired = append(hints.Leaving, e.Member), append(hints.Retired, e.Host)
-		}
-		if e.Gone && !e.Stopped && o.scope.watches {
-			hints.RetiredPeers = append(hints.RetiredPeers, e.PeerURLs...)
-		}
-	}
-	return hints
-}
-
 // assemble builds the state from all that has been read.
 func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) (err error) {
 	objects := o.objects

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/offramp/offramp/internal/realtest"
+	"github.com/offramp/offramp/internal/testing/realtest"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"

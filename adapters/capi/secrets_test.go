@@ -13,7 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/offramp/offramp/adapters/capi"
-	"github.com/offramp/offramp/internal/pki"
+	"github.com/offramp/offramp/internal/testing/pki"
 )
 
 type vault map[string]map[string][]byte

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/adapters/k3s"
-	"github.com/offramp/offramp/internal/pki"
+	"github.com/offramp/offramp/internal/testing/pki"
 	"github.com/offramp/offramp/membership"
 )
 

@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/offramp/offramp/internal/capitest"
-	"github.com/offramp/offramp/internal/kubetest"
-	"github.com/offramp/offramp/internal/relay"
+	"github.com/offramp/offramp/internal/testing/capitest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
+	"github.com/offramp/offramp/internal/testing/relay"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"
 )

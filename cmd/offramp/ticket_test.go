@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/k3sfamily"
-	"github.com/offramp/offramp/internal/k3smodel"
+	"github.com/offramp/offramp/internal/testing/k3smodel"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/offramp/offramp/internal/realtest"
+	"github.com/offramp/offramp/internal/testing/realtest"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/offramp/offramp/internal/capitest"
+	"github.com/offramp/offramp/internal/testing/capitest"
 )
 
 func medianMillis(samples []time.Duration) float64 {

@@ -17,9 +17,9 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/offramp/offramp/internal/capitest"
-	"github.com/offramp/offramp/internal/kubetest"
-	"github.com/offramp/offramp/internal/relay"
+	"github.com/offramp/offramp/internal/testing/capitest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
+	"github.com/offramp/offramp/internal/testing/relay"
 )
 
 // fleet is many Clusters under one reconciler. They all lead to one real workload

@@ -26,8 +26,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/offramp/offramp/adapters/capi"
-	"github.com/offramp/offramp/internal/capitest"
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/capitest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"
 )

@@ -21,9 +21,9 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"github.com/offramp/offramp/internal/kubetest"
-	"github.com/offramp/offramp/internal/pki"
-	"github.com/offramp/offramp/internal/realtest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
+	"github.com/offramp/offramp/internal/testing/pki"
+	"github.com/offramp/offramp/internal/testing/realtest"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"

@@ -14,7 +14,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"

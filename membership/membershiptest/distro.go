@@ -13,7 +13,7 @@ import (
 	"github.com/offramp/offramp/adapters/kubeadm"
 	"github.com/offramp/offramp/adapters/rke2"
 	"github.com/offramp/offramp/internal/k3sfamily"
-	"github.com/offramp/offramp/internal/k3smodel"
+	"github.com/offramp/offramp/internal/testing/k3smodel"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )

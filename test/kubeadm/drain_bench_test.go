@@ -16,7 +16,7 @@ import (
 
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/internal/kube"
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/test/kubeadm/harness"
 )
 

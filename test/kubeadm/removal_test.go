@@ -16,7 +16,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 	"github.com/offramp/offramp/test/kubeadm/harness"

@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/offramp/offramp/internal/capitest"
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/capitest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/membership/etcd/portforward"
 	"github.com/offramp/offramp/plan"

@@ -32,7 +32,7 @@ import (
 	"k8s.io/client-go/rest"
 	clientforward "k8s.io/client-go/tools/portforward"
 
-	"github.com/offramp/offramp/internal/capitest/forwarder"
+	"github.com/offramp/offramp/internal/testing/capitest/forwarder"
 	"github.com/offramp/offramp/membership/etcd/portforward"
 )
 

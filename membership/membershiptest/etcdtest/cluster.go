@@ -24,7 +24,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/offramp/offramp/internal/pki"
+	"github.com/offramp/offramp/internal/testing/pki"
 	"github.com/offramp/offramp/plan"
 )
 

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/offramp/offramp/internal/relay"
+	"github.com/offramp/offramp/internal/testing/relay"
 	"github.com/offramp/offramp/plan"
 )
 

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/offramp/offramp/internal/relay"
+	"github.com/offramp/offramp/internal/testing/relay"
 	"github.com/offramp/offramp/plan"
 )
 

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 )
 
 // victimVariable makes this test binary the one that gets killed. Otherwise it stays

@@ -18,7 +18,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 )
 
 // Host is one machine on the hub's bridge.

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 )
 

@@ -25,10 +25,10 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/offramp/offramp/internal/capitest/forwarder"
 	"github.com/offramp/offramp/internal/k3sfamily"
-	"github.com/offramp/offramp/internal/k3smodel"
-	"github.com/offramp/offramp/internal/kubetest"
+	"github.com/offramp/offramp/internal/testing/capitest/forwarder"
+	"github.com/offramp/offramp/internal/testing/k3smodel"
+	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"

@@ -4,7 +4,7 @@ import (
 	"crypto/x509"
 	"testing"
 
-	"github.com/offramp/offramp/internal/pki"
+	"github.com/offramp/offramp/internal/testing/pki"
 )
 
 func TestIssue(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/offramp/offramp/internal/relay"
+	"github.com/offramp/offramp/internal/testing/relay"
 )
 
 // Distant returns config as seen from roundTrip away, through a loopback relay

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/offramp/offramp/internal/relay"
+	"github.com/offramp/offramp/internal/testing/relay"
 )
 
 // start puts a relay in front of an echo server.
