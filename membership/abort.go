@@ -8,7 +8,7 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// Abort calls a removal off: it withdraws the request, uncordons a Node that offramp
+// Abort calls a removal off: it withdraws the removal annotation, uncordons a Node that offramp
 // cordoned, and forgets the removal. The Findings of the plan say what could not be
 // undone. Stop whatever is calling [Remover.Step] first, or it will start again.
 func (r *Remover) Abort(ctx context.Context, req plan.Request) (plan.Plan, error) {
@@ -31,30 +31,32 @@ func (r *Remover) Abort(ctx context.Context, req plan.Request) (plan.Plan, error
 
 func (d *driver) abort(ctx context.Context) (plan.Plan, error) {
 	p, err := d.look(ctx)
-	if err != nil || p.Reason != plan.Aborted {
-		return p, err
-	}
-	for ; len(p.Steps) > 0; p.Steps = p.Steps[1:] {
-		d.report(ctx, p)
-		switch step := p.Steps[0]; {
-		case step.Kind != plan.Uncordon:
-			err = d.annotate(ctx, step)
-		case d.Drainer != nil:
-			_, err = d.Drainer.Abort(ctx, d.drainTarget(p, step))
-		default:
-			p.Findings = append(p.Findings, plan.Finding{
-				Reason: plan.CannotUndo, Object: plan.Object{Kind: "Host", Name: step.Host},
-				Message: step.Host + " stays cordoned, as the Remover has no Drainer", Remedy: "uncordon it",
-			})
-		}
-		if nodeChanged(err) {
-			return p, ErrConflict
-		}
-		if err != nil {
-			return p, fmt.Errorf("%s: %w", p.Steps[0], err)
+	for err == nil && p.Verdict == plan.Proceed {
+		var a plan.Attempt
+		if a, err = d.undo(ctx, d.report(ctx, p), p.Steps[0]); err == nil {
+			p, err = d.tell(a)
 		}
 	}
-	p.Verdict, p.Steps = plan.Done, nil
-	p, _, err = d.store(ctx, p)
+	if err == nil && p.Verdict == plan.Done {
+		p, _, err = d.store(ctx, p)
+	}
 	return p, err
+}
+
+func (d *driver) undo(ctx context.Context, p plan.Plan, step plan.Step) (_ plan.Attempt, err error) {
+	switch {
+	case step.Kind != plan.Uncordon:
+		err = d.annotate(ctx, step)
+	case d.Drainer == nil:
+		return failed(step, plan.Refused, "the Remover has no Drainer"), nil
+	default:
+		_, err = d.Drainer.Abort(ctx, d.drainTarget(p, step))
+	}
+	if nodeChanged(err) {
+		return plan.Attempt{}, ErrConflict
+	}
+	if err != nil {
+		return plan.Attempt{}, fmt.Errorf("%s: %w", step, err)
+	}
+	return finished(step), nil
 }

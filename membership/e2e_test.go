@@ -61,7 +61,7 @@ func addNode(t *testing.T, api *membership.API, name, kubelet, address string, f
 
 func testRecord(t *testing.T, api *membership.API) {
 	leases := api.Client().CoordinationV1().Leases("default")
-	store, record := membership.NewLeaseStore(leases, "record"), plan.Record{Removals: []plan.Removal{{Host: "cp-1", Member: 1<<63 + 1}}}
+	store, record := membership.NewLeaseStore(leases, "record"), plan.Record{Operations: []plan.Operation{{Kind: plan.Removal, Phase: plan.Claimed, Host: "cp-1", Member: 1<<63 + 1}}}
 	first, err := store.Save(t.Context(), record, "")
 	must(t, err)
 	if loaded, version, err := store.Load(t.Context()); err != nil || version != first || !loaded.Equal(record) {
@@ -94,7 +94,7 @@ func testForeignLease(t *testing.T, api *membership.API) {
 	must(t, err)
 	_, version, err := membership.NewLeaseStore(leases, "made-ahead").Load(t.Context())
 	must(t, err)
-	_, err = membership.NewLeaseStore(leases, "made-ahead").Save(t.Context(), plan.Record{Removals: []plan.Removal{{Host: "cp-1"}}}, version)
+	_, err = membership.NewLeaseStore(leases, "made-ahead").Save(t.Context(), plan.Record{Operations: []plan.Operation{{Kind: plan.Removal, Phase: plan.Claimed, Host: "cp-1"}}}, version)
 	must(t, err)
 	lease, err := leases.Get(t.Context(), "made-ahead", metav1.GetOptions{})
 	if must(t, err); lease.Labels["owner"] != "chart" || lease.Annotations["note"] != "keep" || lease.Annotations[membership.RecordAnnotation] == "" {

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/offramp/offramp/membership/etcd"
@@ -11,15 +12,14 @@ import (
 func (o *observation) hints() etcd.Hints {
 	hosts, datastore := o.state.Hosts, o.description.DatastoreEndpoints
 	hints := etcd.Hints{Hosts: func() []plan.Host { return hosts }, Datastore: func() []string { return datastore }}
-	for _, e := range o.stored.Removals {
-		if e.ClusterID != 0 {
-			hints.ClusterID = e.ClusterID
+	for _, op := range o.stored.Operations {
+		hints.ClusterID = cmp.Or(op.ClusterID, hints.ClusterID)
+		if op.Kind != plan.Removal || op.Phase == plan.Preparing {
+			continue
 		}
-		if !e.Claimed.IsZero() || e.Gone {
-			hints.Leaving, hints.Retired = append(hints.Leaving, e.Member), append(hints.Retired, e.Host)
-		}
-		if e.Gone && !e.Stopped && o.scope.watches {
-			hints.RetiredPeers = append(hints.RetiredPeers, e.PeerURLs...)
+		hints.Leaving, hints.Retired = append(hints.Leaving, op.Member), append(hints.Retired, op.Host)
+		if op.Phase == plan.MemberGone && o.scope.watches {
+			hints.RetiredPeers = append(hints.RetiredPeers, op.PeerURLs...)
 		}
 	}
 	return hints
@@ -27,5 +27,5 @@ func (o *observation) hints() etcd.Hints {
 
 // watchesForReturn reports whether a host that has lost its member may join again.
 func (o *observation) watchesForReturn() bool {
-	return slices.ContainsFunc(o.stored.Removals, func(e plan.Removal) bool { return e.Gone && e.MayReturn })
+	return slices.ContainsFunc(o.stored.Operations, func(op plan.Operation) bool { return op.Gone() && op.MayReturn })
 }

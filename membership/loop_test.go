@@ -157,7 +157,7 @@ func TestARemovalBegunUnderVersionOneIsFinished(t *testing.T) {
 			must(t, json.Unmarshal([]byte(text), &record))
 			_, err := c.Remover().Store.Save(t.Context(), record, "")
 			must(t, err)
-			if record.Removals[0].Gone {
+			if record.Operations[0].Gone() {
 				must(t, c.RemoveMember(t.Context(), "cp-3"))
 			}
 			run(t.Context(), t, c.Remover(), "cp-3", plan.Done, plan.Removed)
@@ -183,7 +183,7 @@ func TestAServerThatReturnsDuringASlowWriteIsNotStoppedAsAVoter(t *testing.T) {
 	var stalled bool
 	c.Intercept(func(call membershiptest.Call) {
 		// Only the write that precedes the stop is slow.
-		if call.Kind == membershiptest.SaveRecord && !stalled && len(c.Record().Removals) > 0 && c.Record().Removals[0].Gone {
+		if call.Kind == membershiptest.SaveRecord && !stalled && len(c.Record().Operations) > 0 && c.Record().Operations[0].Gone() {
 			stalled = true
 			c.Advance(30 * time.Second)
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// annotate makes, answers or withdraws a removal request, on the very Node that was observed.
+// annotate makes, answers or withdraws a removal annotation, on the very Node that was observed.
 func (d *driver) annotate(ctx context.Context, step plan.Step) (err error) {
 	node := d.seen.node(step.Host)
 	var patch struct {

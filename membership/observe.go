@@ -161,7 +161,7 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 	if o.hostsErr != nil {
 		o.state.HostsKnown, o.state.HostsProblem = false, o.hostsErr.Error()
 	}
-	if r.NodesOnly {
+	if o.state.Evidence = plan.Live; r.NodesOnly {
 		o.state.Evidence = plan.NodesOnly
 	}
 	o.state.Now, o.state.Record = r.now(), o.stored

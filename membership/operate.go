@@ -2,14 +2,14 @@ package membership
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"time"
 
 	"github.com/offramp/offramp/plan"
 )
 
 // Plan is a dry run. It returns the plan for a request, with a preview of the drain,
-// and the state that it was made from.
+// and the state from which [plan.Remove] gives that plan.
 func (r *Remover) Plan(ctx context.Context, req plan.Request) (plan.Plan, plan.State, error) {
 	d := r.removal(req)
 	if p, settled, err := d.trivial(); settled {
@@ -20,7 +20,7 @@ func (r *Remover) Plan(ctx context.Context, req plan.Request) (plan.Plan, plan.S
 		return plan.Plan{}, plan.State{}, err
 	}
 	p, err = d.previewDrain(ctx, p)
-	return p, d.seen.state, err
+	return p, d.input, err
 }
 
 // Step takes a removal as far as it can go without waiting, with at most one change
@@ -44,35 +44,34 @@ func (r *Remover) Step(ctx context.Context, req plan.Request) (plan.Plan, error)
 // the plan has ReturnCostsQuorum, go on calling Step until it is stopped. With one, the
 // stop has the policy's WaitDeadline, or for as long as a return would cost quorum.
 //
-// If ctx ends, Run returns the last plan and ctx's error. Running again resumes.
+// If ctx ends, Run returns the last plan, as a Wait, and ctx's error. Running again resumes.
 func (r *Remover) Run(ctx context.Context, req plan.Request) (plan.Plan, error) {
 	d := r.removal(req)
 	d.blocking = true
 	if p, settled, err := d.trivial(); settled {
 		return p, err
 	}
-	var unrecordedSince time.Time
 	for {
 		p, err := d.drive(ctx)
-		// A wait takes its deadline from the record, and so has none while that cannot be written.
-		if err != nil || p.Verdict != plan.Wait || d.seen.loaded && p.Record.Equal(d.seen.stored) {
-			unrecordedSince = time.Time{}
-		} else if now := r.now(); unrecordedSince.IsZero() {
-			unrecordedSince = now
-		} else if waited := now.Sub(unrecordedSince); waited >= r.Policy.WithDefaults().WaitDeadline {
-			p.Verdict, p.Message = plan.Blocked, fmt.Sprintf("%s; no progress for %s", p.Message, waited.Round(time.Second))
-		}
-		finished := p.Verdict == plan.Done || p.Verdict == plan.Blocked
-		if p.Reason == plan.HostNotStopped {
-			// The wait may be older than this call, whose callback is owed the whole deadline.
-			overdue := p.Verdict == plan.Blocked && r.now().Sub(d.stopAsked) >= r.Policy.WithDefaults().WaitDeadline
-			finished = r.StopHost == nil || overdue && !p.ReturnCostsQuorum
-		}
-		if err != nil || finished {
+		if err != nil || r.endsRun(p) {
 			return p, err
+		}
+		if recorded := d.seen.loaded && p.Record.Equal(d.seen.stored); recorded {
+			d.unrecordedSince = time.Time{}
+		} else if d.unrecordedSince.IsZero() && p.Verdict == plan.Wait {
+			d.unrecordedSince = r.now()
 		}
 		r.Cluster.Await(ctx, d.seen.node(p.Host), p.RetryAfter)
 	}
+}
+
+// endsRun reports whether waiting is of no more use.
+func (r *Remover) endsRun(p plan.Plan) bool {
+	if step, _ := p.Awaits(); step.Kind != plan.StopHost {
+		return p.Verdict == plan.Done || p.Verdict == plan.Blocked
+	}
+	// Giving up on a stop would also end the watch for the server's return.
+	return r.StopHost == nil || p.Verdict == plan.Blocked && !p.ReturnCostsQuorum
 }
 
 // Sweep clears leftovers, with at most one change of membership. Call it again after
@@ -88,16 +87,36 @@ func (r *Remover) SweepReport(ctx context.Context) (plan.Plan, error) { return r
 func (r *Remover) PrepareJoin(ctx context.Context, joiner plan.Joiner) (plan.Plan, error) {
 	d := r.sweep()
 	swept, err := d.drive(ctx)
-	if err != nil || d.seen.recordErr != nil { // The record may hold a removal that is in the way.
+	if err != nil || d.seen.recordErr != nil { // The record may have an operation that is in the way.
 		return swept, err
 	}
-	p, err := plan.Join(d.seen.state, joiner, r.Policy)
-	if leftover := p.Reason == plan.OrphanMember || p.Reason == plan.StaleLearner; leftover && p.Verdict == plan.Wait {
-		// The sweep knows why the leftover is still there.
-		p.Message, p.Remedy, p.RetryAfter = swept.Message, swept.Remedy, max(swept.RetryAfter, retryAtOnce)
-		if swept.Verdict == plan.Blocked {
-			p.Verdict, p.Reason = swept.Verdict, swept.Reason
-		}
+	return plan.Join(d.input, joiner, r.Policy)
+}
+
+func (r *Remover) removal(req plan.Request) *driver {
+	req.ShiftTraffic = req.ShiftTraffic || r.ShiftTraffic != nil
+	d := &driver{Remover: r, req: req, scope: scope{target: req.Host, watches: !req.HostStopped}}
+	d.decide = func(state plan.State) (plan.Plan, error) { return plan.Remove(state, d.req, r.Policy) }
+	return d
+}
+
+func (r *Remover) sweep() *driver {
+	// The distro's finalizers land on workers too.
+	everyNode := r.Adapter != nil && r.Adapter.Traits().RemovalByRequest
+	return &driver{Remover: r, scope: scope{everyNode: everyNode}, decide: func(state plan.State) (plan.Plan, error) {
+		return plan.Sweep(state, r.Policy)
+	}}
+}
+
+// trivial settles a request that needs no look at the cluster.
+func (d *driver) trivial() (p plan.Plan, settled bool, err error) {
+	switch {
+	case d.req.Teardown:
+		p, err = d.decide(plan.State{})
+		return p, true, err
+	case d.req.ShiftTraffic && d.ShiftTraffic == nil:
+		return p, true, errors.New("the request shifts traffic, so the Remover needs a ShiftTraffic callback")
 	}
-	return p, err
+	err = d.req.Validate()
+	return p, err != nil, err
 }

@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/offramp/offramp/plan"
 )
 
-// store writes the plan's record. If it cannot, it returns the plan held up.
-func (d *driver) store(ctx context.Context, p plan.Plan) (held plan.Plan, stored bool, err error) {
+// store writes the plan's record. If it cannot, it returns the plan that says so.
+func (d *driver) store(ctx context.Context, p plan.Plan) (_ plan.Plan, stored bool, err error) {
 	o := d.seen
 	if !o.loaded {
 		return p, false, nil // The plan says so already.
@@ -23,40 +24,20 @@ func (d *driver) store(ctx context.Context, p plan.Plan) (held plan.Plan, stored
 	case errors.Is(err, ErrConflict) || ctx.Err() != nil:
 		return p, false, cmp.Or(ctx.Err(), err)
 	case err != nil:
-		return d.unrecorded(p, fmt.Errorf("writing the removal record: %w", err)), false, nil
+		p, err = d.tell(recordFailure(fmt.Errorf("writing the removal record: %w", err)))
+		return p, false, err
 	}
-	o.stored, o.version, d.news = p.Record, version, nil
+	o.stored, o.version, d.unstored, d.unrecordedSince = p.Record, version, nil, time.Time{}
 	return p, true, nil
 }
 
-// unrecorded holds a plan whose record cannot be read or written. Without the record
-// other processes would not allow for this removal, so nothing may happen.
-func (d *driver) unrecorded(p plan.Plan, err error) plan.Plan {
-	state := d.seen.state
-	p.HostMayStop = false
-	if p.Verdict == plan.Blocked && p.Reason != plan.HostNotStopped || p.Verdict == plan.Wait && !state.Etcd.Linearizable && transient(err) {
-		return p // It already names something more basic.
+func recordFailure(err error) plan.Attempt {
+	a := failed(plan.Step{}, plan.Refused, err.Error())
+	a.Why.Object = plan.Object{Kind: "Lease", Name: RecordName}
+	if errors.Is(err, errUnreadable) {
+		a.Outcome = plan.Unreadable
+	} else if transient(err) {
+		a.Outcome = plan.Unanswered
 	}
-	verdict, why := plan.Blocked, plan.Finding{
-		Reason: plan.RecordUnwritable, Object: plan.Object{Kind: "Lease", Name: RecordName}, Message: err.Error(),
-		Remedy: "allow offramp to get, create and update its Lease",
-	}
-	switch {
-	case len(state.Etcd.Alarms) > 0 && transient(err):
-		why.Message = fmt.Sprintf("the %s stops all writes; %s", state.Etcd.Alarms[0], err)
-		why.Remedy = "clear the alarm, or keep the record in another cluster"
-	case errors.Is(err, errUnreadable):
-		why.Remedy = "use the release of offramp that wrote it, or a later one"
-	case transient(err):
-		verdict, why.Reason, why.Remedy = plan.Wait, plan.APIUnavailable, "check the API server that holds the record"
-		if p.MemberGone() {
-			why.Message = "the member is gone, and a balancer may still be using its API server; " + why.Message
-		}
-	}
-	return p.Hold(verdict, why, state.Now, d.Policy)
-}
-
-// finish notes a finished step, for the next record that is stored.
-func (d *driver) finish(step plan.Step) {
-	d.news = append(d.news, func(r plan.Record) plan.Record { return r.Finish(step) })
+	return a
 }

@@ -114,7 +114,7 @@ func TestARecordAuthorisesNothing(t *testing.T) {
 	c := membershiptest.ForTest(t, membershiptest.Options{})
 	c.CrashAfter(1)
 	_, _ = c.Remover().Step(t.Context(), plan.Request{Host: "cp-3", SkipDrain: true})
-	if c.Record().Removals[0].Claimed.IsZero() {
+	if c.Record().Operations[0].Claimed.IsZero() {
 		t.Fatal("the removal was not claimed")
 	}
 	c.Advance(time.Hour)

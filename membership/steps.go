@@ -10,28 +10,29 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// take carries out one step. It returns a held plan if the step cannot finish now.
-func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then outcome, held *plan.Plan, err error) {
+// take carries out one step, and says what came of it. An error is one that no retry would cure.
+func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then next, a plan.Attempt, err error) {
+	// A change of membership is only as safe as the observation behind it is recent.
 	fresh, cancel := context.WithDeadline(ctx, d.seen.freshUntil)
 	defer cancel()
 	switch step.Kind {
 	case plan.Drain:
-		held, err = d.drain(ctx, p, step)
-		return observeAll, held, err
+		a, err = d.drain(ctx, p, step)
+		return observeAll, a, err
 	case plan.ShiftTraffic:
-		held, err = d.shiftTraffic(ctx, p, step)
-		return observeAll, held, err
+		a, err = d.shiftTraffic(ctx, p, step)
+		return observeAll, a, err
 	case plan.MoveLeader:
-		return observeLeader, d.moveLeader(fresh, p, step), ctx.Err()
+		return observeLeader, d.moveLeader(fresh, step), ctx.Err()
 	case plan.RemoveMember:
 		err = d.Etcd.Remove(fresh, step.Via, step.Member)
 		if errors.Is(err, rpctypes.ErrMemberNotFound) {
 			err = nil
 		}
-		return observeMembers, d.etcdFailure(p, step, err), ctx.Err()
+		return observeMembers, etcdAttempt(step, err), ctx.Err()
 	case plan.DisarmAlarm:
 		err = d.Etcd.Disarm(fresh, step.Via, plan.Alarm{Member: step.Member, Kind: step.Alarm})
-		return observeAll, d.etcdFailure(p, step, err), ctx.Err()
+		return observeAll, etcdAttempt(step, err), ctx.Err()
 	case plan.RequestRemoval:
 		err = d.annotate(fresh, step)
 	case plan.WithdrawRequest, plan.KeepName:
@@ -42,102 +43,65 @@ func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then ou
 	case plan.ReleaseFinalizers:
 		err = d.releaseFinalizers(ctx, p.Steps)
 	default:
-		return stop, nil, fmt.Errorf("cannot carry out a step of kind %q", step.Kind)
+		return stop, a, fmt.Errorf("cannot carry out a step of kind %q", step.Kind)
 	}
-	held, err = d.apiFailure(ctx, p, step, err)
-	return observeAll, held, err
+	a, err = apiAttempt(ctx, step, err)
+	return observeAll, a, err
 }
 
-// moveLeader returns the plan held up if leadership did not move.
-func (d *driver) moveLeader(ctx context.Context, p plan.Plan, step plan.Step) *plan.Plan {
+func (d *driver) moveLeader(ctx context.Context, step plan.Step) plan.Attempt {
 	if err := ctx.Err(); err != nil {
-		return d.etcdFailure(p, step, err)
+		return etcdAttempt(step, err) // It was never sent, so it cost no election.
 	}
 	err := d.Etcd.MoveLeader(ctx, step.Member, step.To)
-	switch {
-	case errors.Is(err, rpctypes.ErrNotLeader):
-		return nil // It has moved by itself.
-	case err == nil || refused(err):
-		return d.etcdFailure(p, step, err)
+	if errors.Is(err, rpctypes.ErrNotLeader) {
+		err = nil // It has moved by itself.
 	}
-	held := d.moveFailed(p, step, err.Error())
-	return &held
+	if a := etcdAttempt(step, err); a.Outcome != plan.Unanswered {
+		return a
+	}
+	return d.ineffective(step, err.Error())
 }
 
-// moveFailed holds a plan whose leader move may have cost an election, and achieved nothing.
-func (d *driver) moveFailed(p plan.Plan, step plan.Step, why string) plan.Plan {
-	now, failed := d.now(), p
-	note := func(r plan.Record) plan.Record { return r.MoveFailed(failed, step, now) }
-	d.news, p.Record = append(d.news, note), note(p.Record)
-	return d.retry(p, plan.LeaderNotMoved, fmt.Sprintf("could not %s: %s", step, why))
+// ineffective reports a step that achieved nothing. A leader move may have cost an election
+// all the same, so the record must remember it.
+func (d *driver) ineffective(step plan.Step, why string) plan.Attempt {
+	a := failed(step, plan.Ineffective, why)
+	if step.Kind == plan.MoveLeader {
+		return d.remember(a)
+	}
+	return a
 }
 
-// refused reports whether etcd turned a call down before it could have any effect.
-func refused(err error) bool {
-	return errors.Is(err, rpctypes.ErrMemberNotEnoughStarted) || errors.Is(err, rpctypes.ErrBadLeaderTransferee) || errors.Is(err, rpctypes.ErrPermissionDenied)
+func finished(step plan.Step) plan.Attempt { return plan.Attempt{Step: step, Outcome: plan.Finished} }
+
+func failed(step plan.Step, outcome plan.Outcome, why string) plan.Attempt {
+	return plan.Attempt{Step: step, Outcome: outcome, Why: plan.Finding{Message: why}}
 }
 
-// etcdFailure turns a failed call into a wait. No error from etcd is final: even a
-// refusal is only one member's view, and any other failure may have taken effect.
-func (d *driver) etcdFailure(p plan.Plan, step plan.Step, err error) *plan.Plan {
-	var message string
-	reason := plan.EtcdRefused
+// etcdAttempt tells the errors that etcd gives before it proposes anything from those that leave the outcome open.
+func etcdAttempt(step plan.Step, err error) plan.Attempt {
 	switch {
 	case err == nil:
-		return nil
+		return finished(step)
 	case errors.Is(err, rpctypes.ErrUnhealthy):
-		message = fmt.Sprintf("etcd will not %s until the other members have been connected for 5 seconds", step)
-	case refused(err):
-		message = fmt.Sprintf("etcd refused to %s: %s", step, err)
-	default:
-		reason, message = plan.OutcomeUnknown, fmt.Sprintf("the call to %s failed, and may yet take effect: %s", step, err)
+		return failed(step, plan.Refused, "the other members have not been connected for 5 seconds")
+	case errors.Is(err, rpctypes.ErrMemberNotEnoughStarted),
+		errors.Is(err, rpctypes.ErrBadLeaderTransferee),
+		errors.Is(err, rpctypes.ErrPermissionDenied):
+		return failed(step, plan.Refused, err.Error())
 	}
-	held := d.retry(p, reason, message)
-	return &held
+	return failed(step, plan.Unanswered, err.Error())
 }
 
-func (d *driver) apiFailure(ctx context.Context, p plan.Plan, step plan.Step, err error) (*plan.Plan, error) {
+func apiAttempt(ctx context.Context, step plan.Step, err error) (plan.Attempt, error) {
 	switch {
 	case err == nil:
-		return nil, nil
+		return finished(step), nil
 	case nodeChanged(err):
-		return nil, ErrConflict
+		return plan.Attempt{Step: step}, ErrConflict
 	case ctx.Err() != nil || !transient(err):
-		return nil, fmt.Errorf("%s: %w", step, err)
+		return plan.Attempt{Step: step}, fmt.Errorf("%s: %w", step, err)
 	}
-	held := d.retry(p, plan.APIUnavailable, fmt.Sprintf("could not %s: %s", step, err))
-	if alarms := d.seen.state.Etcd.Alarms; len(alarms) > 0 {
-		held = p.Hold(plan.Blocked, plan.Finding{
-			Reason: plan.AlarmActive, Object: plan.Object{Kind: "Member", Name: alarms[0].Member.String()},
-			Message: fmt.Sprintf("could not %s: the %s stops all writes", step, alarms[0]), Remedy: "clear the alarm",
-		}, d.now(), d.Policy)
-	}
-	return &held, nil
-}
-
-func (d *driver) shiftTraffic(ctx context.Context, p plan.Plan, step plan.Step) (*plan.Plan, error) {
-	done, err := d.call(ctx, d.ShiftTraffic, p, step)
-	if err != nil {
-		return nil, err
-	}
-	if done {
-		d.finish(step)
-		return nil, nil
-	}
-	held := p.Hold(plan.Wait, plan.Finding{
-		Reason: plan.TrafficNotShifted, Object: plan.Object{Kind: "Host", Name: step.Host},
-		Message: step.Host + " still receives API traffic", Remedy: step.String(),
-	}, d.now(), d.Policy)
-	return &held, nil
-}
-
-// call runs a callback. A member with no host is described by its peer addresses.
-func (d *driver) call(ctx context.Context, callback Callback, p plan.Plan, step plan.Step) (bool, error) {
-	host := d.seen.host(step.Host)
-	host.Addresses = p.Addresses
-	done, err := callback(ctx, host, step)
-	if err != nil {
-		return false, fmt.Errorf("%s: %w", step, err)
-	}
-	return done, nil
+	return failed(step, plan.Unanswered, err.Error()), nil
 }

@@ -1,75 +1,100 @@
 package plan
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
-// Abort plans calling a removal off. Unlike those of other plans, its steps may all
-// be carried out without observing again, and its Record is stored after them. Its
-// Findings say what cannot be undone.
+// Abort plans calling a removal off. Unlike those of other plans, its steps may all be
+// carried out without observing again: it is Done once each has an [Attempt]. Its Record
+// is stored after them. Its Findings say what cannot be undone.
 func Abort(state State, req Request, policy Policy) (Plan, error) {
 	r, err := resolve(&state, req, policy)
 	if err != nil {
 		return Plan{}, err
 	}
 	p := r.newPlan()
-	p.Host, p.Member = r.entry.Host, r.entry.Member
-	if o := r.checkHosts(); o != nil {
-		return r.hold(p, o), nil
+	p.Host, p.Member = r.op.Host, r.op.Member
+	if o := firstObstacle(r.view, hostRules); o != nil {
+		return r.conclude(p, o), nil
 	}
 	p.Verdict, p.Reason, p.Message = Done, Aborted, "the removal of "+r.name()+" is called off"
 	if r.index < 0 {
 		p.Message = "no removal of " + r.name() + " is recorded"
 	}
-	cannot := func(message, remedy string) {
-		p.Findings = append(p.Findings, Finding{Reason: CannotUndo, Object: r.object(), Message: message, Remedy: remedy})
-	}
-
-	listed := r.Etcd.Linearizable || r.ExternalDatastore
-	gone := listed && r.lostMember() && (r.host == nil || r.disputeOver(r.host) == nil)
-	if h := r.host; h != nil && h.Node != nil {
-		if r.unnamed(h) {
-			p.Steps = append(p.Steps, Step{Kind: KeepName, Host: h.Name})
-		}
-		if h.requested() || h.Node.RequestedFor != 0 {
-			p.Steps = append(p.Steps, Step{Kind: WithdrawRequest, Host: h.Name})
-		}
-		if h.requested() && r.Traits.RequestStopsEtcd && !gone {
-			cannot("the request has probably stopped etcd and the API server on "+h.Name, "restart the server there")
-		}
-		// Pods sent to a Node that is cut off from its API server would never start.
-		if h.Node.Cordoned && !gone {
-			p.Steps = append(p.Steps, Step{Kind: Uncordon, Host: h.Name})
-		}
-		if h.deleting() {
-			cannot("the Node of "+h.Name+" is being deleted", "let the host register again")
-		}
-	}
-	if r.entry.Drained {
-		cannot("evicted pods do not move back to "+r.name(), "")
-	}
-	if r.entry.TrafficShifted {
-		cannot(r.name()+" was taken out of its load balancer", "put it back")
-	}
-
-	p.Record = r.record.without(r.index)
-	foreign := r.entry.ClusterID != r.Etcd.ClusterID && r.Etcd.ClusterID != 0
-	switch {
-	case gone:
-		cannot(r.name()+" is no longer an etcd member; its Node, if cordoned, stays so", "reset the host and join it again, or finish the removal")
-	case r.entry.claimed() && !foreign && (!listed || r.seat != nil && r.seat.ID == r.entry.Member):
-		e := r.entry
-		doubt := Removal{
-			ClusterID: e.ClusterID, Host: e.Host, NodeUID: e.NodeUID, Member: e.Member, MemberName: e.MemberName,
-			PeerURLs: e.PeerURLs, Claimed: e.Claimed, MayReturn: e.MayReturn, Aborted: true,
-		}
-		if r.Now.Sub(e.Claimed) < doubtTime {
-			doubt.Requested = e.Requested // It may still be on its way to the Node.
-		}
-		p.Record = r.record.with(r.index, doubt)
-		cannot(fmt.Sprintf("a removal of %s was already sent and may still commit", r.name()),
-			"look at the member list in a minute; until then other removals allow for it")
-	}
+	p.Steps = slices.DeleteFunc(r.undoSteps(), func(step Step) bool {
+		return slices.ContainsFunc(r.Attempts, func(a Attempt) bool { return a.Step == step })
+	})
 	if len(p.Steps) > 0 {
 		p.Verdict = Proceed
 	}
-	return p, nil
+	p.Findings, p.Record = append(p.Findings, r.cannotUndo()...), r.record.without(r.index)
+	if r.mayStillCommit() {
+		p.Record = r.record.with(r.index, r.calledOff())
+	}
+	return r.conclude(p, nil), nil
+}
+
+// listTrusted reports whether a member that is not listed is known to be gone.
+func (r *removal) listTrusted() bool { return r.Etcd.Linearizable || !r.ownsMembers }
+
+func (r *removal) seenGone() bool {
+	disputed := r.host != nil && r.disputeOver(r.host) != nil
+	return r.listTrusted() && r.lostMember() && !disputed
+}
+
+func (r *removal) undoSteps() (steps []Step) {
+	h := r.host
+	if h == nil || h.Node == nil {
+		return nil
+	}
+	if r.unnamed(h) {
+		steps = append(steps, Step{Kind: KeepName, Host: h.Name})
+	}
+	if h.annotated() || h.Node.RequestedFor != 0 {
+		steps = append(steps, Step{Kind: WithdrawRequest, Host: h.Name})
+	}
+	// Pods sent to a Node that is cut off from its API server would never start.
+	if h.Node.Cordoned && !r.seenGone() {
+		steps = append(steps, Step{Kind: Uncordon, Host: h.Name})
+	}
+	return steps
+}
+
+// mayStillCommit reports whether a removal that was sent could yet take effect. A call
+// cannot be taken back, so the record must go on warning other processes of it.
+func (r *removal) mayStillCommit() bool {
+	otherCluster := r.Etcd.ClusterID != 0 && r.Etcd.ClusterID != r.op.ClusterID
+	stillListed := r.seat != nil && r.seat.ID == r.op.Member
+	return r.op.claimed() && !otherCluster && (stillListed || !r.listTrusted())
+}
+
+// calledOff is what remains of the operation while it may still commit.
+func (r *removal) calledOff() Operation {
+	op := r.op
+	op.Phase, op.wait, op.notes = CalledOff, clock{}, notes{}
+	if r.Now.Sub(op.Claimed) < doubtTime {
+		op.notes.Annotated = r.op.notes.Annotated // It may still be on its way to the Node.
+	}
+	return op
+}
+
+func (r *removal) cannotUndo() (found []Finding) {
+	cannot := func(so bool, message, remedy string) {
+		if so {
+			found = append(found, Finding{CannotUndo, r.object(), message, remedy})
+		}
+	}
+	if h := r.host; h != nil {
+		cannot(h.annotated() && r.Traits.RequestStopsEtcd && !r.seenGone(),
+			"the removal annotation has probably stopped etcd and the API server on "+h.Name, "restart the server there")
+		cannot(h.deleting(), "the Node of "+h.Name+" is being deleted", "let the host register again")
+	}
+	cannot(r.op.notes.Drained, "evicted pods do not move back to "+r.name(), "")
+	cannot(r.op.notes.TrafficShifted, r.name()+" was taken out of its load balancer", "put it back")
+	cannot(r.seenGone(), r.name()+" is no longer an etcd member; its Node, if cordoned, stays so",
+		"reset the host and join it again, or finish the removal")
+	cannot(r.mayStillCommit(), fmt.Sprintf("a removal of %s was already sent and may still commit", r.name()),
+		"look at the member list in a minute; until then other removals allow for it")
+	return found
 }

@@ -28,17 +28,20 @@ func (s *seat) on(h *Host) bool {
 	return slices.ContainsFunc(h.Addresses, s.at) || h.MemberAddress != "" && s.at(h.MemberAddress)
 }
 
-// hadPeer reports whether s listens where the removal's member did, and is not named
-// after some other host.
-func (e *Removal) hadPeer(s *seat) bool {
-	if was, is := stem(e.MemberName), stem(s.Name); was != "" && is != "" && !strings.EqualFold(was, is) {
+// hadPeer reports whether s listens where the operation's member did, and is not named
+// after some other host. The operation may be nil.
+func (op *Operation) hadPeer(s *seat) bool {
+	if op == nil {
 		return false
 	}
-	return slices.ContainsFunc(e.peers(), func(p peer) bool { return slices.Contains(s.peers, p) })
+	if was, is := stem(op.MemberName), stem(s.Name); was != "" && is != "" && !strings.EqualFold(was, is) {
+		return false
+	}
+	return slices.ContainsFunc(op.peers(), func(p peer) bool { return slices.Contains(s.peers, p) })
 }
 
-func (e *Removal) peers() (peers []peer) {
-	for _, rawURL := range e.PeerURLs {
+func (op *Operation) peers() (peers []peer) {
+	for _, rawURL := range op.PeerURLs {
 		if p, ok := parsePeer(rawURL); ok {
 			peers = append(peers, p)
 		}
@@ -56,6 +59,14 @@ func (h *Host) serves(e Endpoint) bool {
 	return slices.ContainsFunc(e.Addresses, func(a string) bool {
 		return strings.EqualFold(h.nodeName(), address.Canonical(a)) || h.has(a)
 	})
+}
+
+// baseName is the name of the host that the member is named after.
+func (v *view) baseName(s *seat) string {
+	if base := stem(s.Name); base != "" && v.Traits.SuffixedNames {
+		return base
+	}
+	return s.Name
 }
 
 // stem strips exactly one "-" and 8 hex digits. It returns "" if there is no such suffix.

@@ -9,7 +9,7 @@ import (
 
 // cluster returns a healthy k3s cluster in which cp-1 leads.
 func cluster(servers, workers int) plan.State {
-	s := plan.State{Now: start, Traits: traits["k3s"], HostsKnown: true, Etcd: plan.Etcd{ClusterID: 1, Leader: 1, Linearizable: true, AlarmsKnown: true}}
+	s := plan.State{Now: start, Evidence: plan.Live, Traits: traits["k3s"], HostsKnown: true, Etcd: plan.Etcd{ClusterID: 1, Leader: 1, Linearizable: true, AlarmsKnown: true}}
 	for n := 1; n <= servers; n++ {
 		m, h := server(n, fmt.Sprintf("cp-%d", n), s.Traits)
 		s.Etcd.Members, s.Hosts = append(s.Etcd.Members, m), append(s.Hosts, h)

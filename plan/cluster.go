@@ -3,41 +3,30 @@ package plan
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/offramp/offramp/internal/address"
 )
 
-// checkSameCluster refuses a member list that is not shown to be that of these hosts.
-func (v *view) checkSameCluster() *obstacle {
-	return first(v.checkAddressesAgree, v.checkNoneLeftOut)
-}
+// The rules in this file refuse a member list that is not shown to be that of these hosts.
 
 // comparable reports whether there are both members and hosts, from sources of their own.
-func (v *view) comparable() bool { return v.Evidence != NodesOnly && v.HostsKnown && len(v.seats) > 0 }
+func (v *view) comparable() bool { return v.seesEtcd && v.HostsKnown && len(v.seats) > 0 }
 
 // checkAddressesAgree goes by addresses, since clusters are often named alike. It takes a
 // member at one of this cluster's, and more of those than of members that bear a host's
-// name and are somewhere else. Saved files may lack addresses, so there names will do
-// until addresses contradict them.
+// name and are somewhere else. Where addresses may not have been collected, names will do
+// until an address contradicts them.
 func (v *view) checkAddressesAgree() *obstacle {
 	endpoints := v.datastoreEndpoints()
-	servers, etcdHosts := 0, 0
-	for i := range v.Hosts {
-		if v.Hosts[i].Etcd {
-			etcdHosts++
-		}
-		if v.Hosts[i].server() {
-			servers++
-		}
-	}
+	hasServers := slices.ContainsFunc(v.Hosts, func(h Host) bool { return h.server() })
+	hasEtcdHosts := slices.ContainsFunc(v.Hosts, func(h Host) bool { return h.Etcd })
 	switch {
-	case !v.comparable() || v.find(func(s *seat) bool { return len(s.peers) > 0 }) == nil:
+	case !v.some(func(s *seat) bool { return len(s.peers) > 0 }):
 		return nil
-	case servers > 0 && etcdHosts == 0 && len(endpoints) == 0:
+	case hasServers && !hasEtcdHosts && len(endpoints) == 0:
 		return nil // The servers run no members, and do not say where those are.
 	case slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.among(v.Etcd.Answered) }):
-		return nil
+		return nil // It answered where the API servers reach theirs.
 	}
 	var ours, elsewhere int
 	for s := range v.all() {
@@ -47,11 +36,14 @@ func (v *view) checkAddressesAgree() *obstacle {
 			elsewhere++
 		}
 	}
-	if ours > elsewhere || v.Evidence == Saved && elsewhere == 0 && (len(endpoints) == 0 || etcdHosts == 0) {
+	addressesGiven := len(endpoints) > 0 && hasEtcdHosts
+	namesWillDo := v.gapsExpected && elsewhere == 0 && !addressesGiven
+	if ours > elsewhere || namesWillDo {
 		return nil
 	}
-	return blocked(DifferentCluster, Object{}, "check that the kubeconfig and the etcd endpoints are those of one cluster",
-		fmt.Sprintf("these Nodes and this etcd are not shown to be one cluster: %d of %s are at an address of theirs", ours, count(len(v.seats), "member")))
+	return blocked(DifferentCluster, Object{},
+		fmt.Sprintf("these Nodes and this etcd are not shown to be one cluster: %d of %s are at an address of theirs", ours, count(len(v.seats), "member")),
+		"check that the kubeconfig and the etcd endpoints are those of one cluster")
 }
 
 func (v *view) atOurAddress(s *seat) bool {
@@ -74,16 +66,18 @@ func (s *seat) contradicts(h *Host) bool {
 func (v *view) checkNoneLeftOut() *obstacle {
 	var leftOut []string
 	for i := range v.Hosts {
-		if h := &v.Hosts[i]; v.comparable() && v.leftOut(h) {
+		if h := &v.Hosts[i]; v.leftOut(h) {
 			leftOut = append(leftOut, h.Name)
 		}
 	}
-	voters := v.quorum(nil).Voters
+	voters := v.roster.quorum().Voters
 	if len(leftOut) == 0 || len(leftOut) < voters {
 		return nil
 	}
-	return wait(EvidenceConflicts, hostObject(leftOut[0]), "if those members were removed, wait a minute or stop their hosts; if not, give their etcd endpoints too",
-		fmt.Sprintf("etcd lists only %s, and none for %s, which Kubernetes shows working; this may be a server that restarted alone", count(voters, "voter"), strings.Join(leftOut, ", ")))
+	return wait(EvidenceConflicts, hostObject(leftOut[0]),
+		fmt.Sprintf("etcd lists only %s, and none for %s, which Kubernetes shows working; this may be a server that restarted alone",
+			count(voters, "voter"), few(leftOut)),
+		"if those members were removed, wait a minute or stop their hosts; if not, give their etcd endpoints too")
 }
 
 // leftOut reports whether an etcd host works, has no member, and is not known to have had it removed.
@@ -91,11 +85,14 @@ func (v *view) leftOut(h *Host) bool {
 	if !h.Etcd || v.outlivesMember(h) || h.Life == Stopped || !v.memberless(h) {
 		return false
 	}
-	if e := v.entryOf(h); e != nil && e.committed() || h.Node != nil && v.acknowledged(h) {
+	op := v.removalOf(h)
+	removedByUs := op != nil && op.irrevocable()
+	removedByDistro := h.Node != nil && v.acknowledged(h)
+	if removedByUs || removedByDistro {
 		return false
 	}
 	if h.APIServer && v.publishes() && len(h.Addresses) > 0 {
-		return v.published(h) && !v.addressShared(h)
+		return v.publishedAlone(h)
 	}
 	return h.kubeletUp()
 }

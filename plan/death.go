@@ -12,8 +12,10 @@ import (
 
 // alive reports whether the member is seen to take part in the cluster, by us or by its peers.
 func (v *view) alive(s *seat) bool {
-	return s.Health == Healthy || s.Contact == InContact || s.ID != 0 && s.ID == v.Etcd.Leader
+	return s.Health == Healthy || s.Contact == InContact || v.leads(s)
 }
+
+func (v *view) leads(s *seat) bool { return s.ID != 0 && s.ID == v.Etcd.Leader }
 
 // provenDead reports whether the member's peers, its Node or its pod agree with our failed probe.
 func (v *view) provenDead(s *seat) bool {
@@ -33,9 +35,10 @@ func (v *view) provenDead(s *seat) bool {
 // published. That outweighs a Node's conditions, which take longer to change.
 func (v *view) feedsAPIServer(s *seat) bool {
 	if h := s.host; h != nil {
-		return h.APIServer && !v.outlivesMember(h) && v.published(h) && !v.addressShared(h)
+		return h.APIServer && !v.outlivesMember(h) && v.publishedAlone(h)
 	}
-	return !v.ExternalDatastore && v.publishedAt(s) && !slices.ContainsFunc(v.Hosts, func(h Host) bool { return h.APIServer && s.on(&h) })
+	addressTaken := slices.ContainsFunc(v.Hosts, func(h Host) bool { return h.APIServer && s.on(&h) })
+	return v.ownsMembers && v.publishedAt(s) && !addressTaken
 }
 
 // silent reports whether a member with no host gives no sign of life. Where every host is
@@ -44,54 +47,65 @@ func (v *view) silent(s *seat) bool {
 	if v.alive(s) || s.Health == Unhealthy {
 		return false
 	}
-	return s.dead || (s.Health == Unreachable || v.Inventoried) && !v.feedsAPIServer(s)
+	unanswered := s.Health == Unreachable || v.Inventoried
+	return s.dead || unanswered && !v.feedsAPIServer(s)
 }
 
 // down reports whether the member is known to be of no use to the cluster, or about to be.
-func (v *view) down(s *seat) bool { return s.dead || s.alarmed || s.host != nil && v.leaving(s.host) }
+func (v *view) down(s *seat) bool {
+	hostLeaving := s.host != nil && v.leaving(s.host)
+	return s.dead || s.alarmed || hostLeaving
+}
 
 // targetDead and targetDown also take the caller's word that the host is off.
 func (r *removal) targetDead() bool { return r.seat.dead || r.hostStopped() }
 func (r *removal) targetDown() bool { return r.down(r.seat) || r.hostStopped() }
 
-func (r *removal) saidStopped() bool {
-	return r.req.HostStopped || r.host != nil && r.host.Life == Stopped
-}
+func (r *removal) saidStopped() bool { return r.req.HostStopped || r.inventorySaysOff() }
+
+func (r *removal) inventorySaysOff() bool { return r.host != nil && r.host.Life == Stopped }
 
 // hostStopped reports whether the host is said to be off, and nothing says otherwise.
+// One whose name has passed to a newer host is gone.
 func (r *removal) hostStopped() bool {
-	return r.superseded() || r.saidStopped() && !r.memberAnswers() && !r.seemsToRun()
+	if r.superseded() {
+		return true
+	}
+	return r.saidStopped() && !r.memberAnswers() && !r.seemsToRun()
 }
 
 func (r *removal) memberAnswers() bool {
 	s := r.seat
-	return s != nil && r.Evidence != NodesOnly && (s.Health == Healthy || s.Health == Unhealthy || s.Contact == InContact)
+	return s != nil && r.seesEtcd && (s.answers() || s.Contact == InContact)
 }
 
 // seemsToRun reports whether a member that etcd says nothing of has a sign of life that
 // lags. If its host is really off, the sign soon goes. An inventory outweighs it.
 func (r *removal) seemsToRun() bool {
 	s := r.seat
-	inventorySaysSo := r.host == nil && r.Inventoried || r.host != nil && r.host.Life == Stopped
-	if s == nil || s.dead || s.Role == Learner || inventorySaysSo {
+	notInInventory := r.host == nil && r.Inventoried
+	if s == nil || s.dead || s.Role == Learner || notInInventory || r.inventorySaysOff() {
 		return false
 	}
-	return r.feedsAPIServer(s) || r.Evidence == NodesOnly && s.Health == Healthy
+	nodeSaysHealthy := !r.seesEtcd && s.Health == Healthy
+	return r.feedsAPIServer(s) || nodeSaysHealthy
 }
 
-// checkStopped refuses the caller's word that a host is off while its member is seen to work.
+// checkStopped refuses the caller's word that a host is off while its member is seen to
+// work. The likeliest cause is that another host was stopped, and this would make two.
 func (r *removal) checkStopped() *obstacle {
-	if !r.saidStopped() || r.hostStopped() || r.urgent() {
+	if r.hostStopped() || r.urgent() {
 		return nil
 	}
 	message := fmt.Sprintf("%s is said to be stopped, but %s still answers", r.name(), r.seat)
 	switch {
 	case !r.memberAnswers():
-		return wait(HostStillRuns, r.object(), "wait a minute; if it lasts, check that the right host was stopped",
-			r.name()+" is said to be stopped, but Kubernetes still shows it working")
+		return wait(HostStillRuns, r.object(), r.name()+" is said to be stopped, but Kubernetes still shows it working",
+			"wait a minute; if it lasts, check that the right host was stopped")
 	case r.returned():
 		// It joined again while it was being shut down, or was joined again on purpose.
-		return wait(HostStillRuns, r.object(), "stop it, or abort the removal if it is meant to stay", message)
+		return wait(HostStillRuns, r.object(), message, "stop it, or abort the removal if it is meant to stay")
 	}
-	return blocked(HostStillRuns, r.object(), "check that the right host was stopped; to remove one that runs, do not say that it is stopped", message)
+	return blocked(HostStillRuns, r.object(), message,
+		"check that the right host was stopped; to remove one that runs, do not say that it is stopped")
 }

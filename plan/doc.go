@@ -1,5 +1,5 @@
-// Package plan decides whether, and in which steps, a host or an etcd member may
-// leave a control plane.
+// Package plan decides whether, and in which steps, a control plane may change. Every
+// verdict that offramp gives about a cluster is made here.
 //
 // Every function is pure: a [State] and a [Policy] go in, a [Plan] comes out, and
 // the same input always gives the same output. The package does no I/O, reads no
@@ -7,4 +7,7 @@
 // [Traits].
 //
 // Waiting and refusing are verdicts. An error means that the input is invalid.
+//
+// To review it, start with roster.go, which has the one quorum rule, and rules.go,
+// which lists every check by name. docs/architecture.md has a glossary.
 package plan

@@ -5,13 +5,6 @@ import (
 	"fmt"
 )
 
-// checkEvidence refuses to act on a cluster that is broken or not fully seen.
-func (v *view) checkEvidence() *obstacle {
-	return first(v.checkMembers, v.checkHosts, v.checkSameCluster)
-}
-
-func (v *view) checkMembers() *obstacle { return first(v.checkOneCluster, v.checkEtcd) }
-
 func (v *view) checkOneCluster() *obstacle {
 	if len(v.Etcd.Strangers) == 0 {
 		return nil
@@ -21,92 +14,112 @@ func (v *view) checkOneCluster() *obstacle {
 	if s.ClusterID == v.Etcd.ClusterID {
 		message = fmt.Sprintf("%s belongs to a second etcd cluster, which has the same ID, %s, and other members", s.Endpoint, s.ClusterID)
 	}
-	return blocked(ClusterIDMismatch, Object{Kind: "Endpoint", Name: s.Endpoint},
-		"find out which cluster holds the data, and stop the servers of the other or correct the endpoints", message)
+	return blocked(ClusterIDMismatch, Object{Kind: "Endpoint", Name: s.Endpoint}, message,
+		"find out which cluster has the data, and stop the servers of the other or correct the endpoints")
 }
 
-func (v *view) checkEtcd() *obstacle {
-	if v.Evidence == NodesOnly {
-		return nil
-	}
-	for _, e := range v.record.Removals {
-		if e.ClusterID != 0 && v.Etcd.ClusterID != 0 && e.ClusterID != v.Etcd.ClusterID {
-			return blocked(ClusterIDMismatch, e.object(), "correct the endpoints or, if the cluster was rebuilt, abort that removal",
-				fmt.Sprintf("the removal of %s was recorded for etcd cluster %s, but this is %s", e.object().Name, e.ClusterID, v.Etcd.ClusterID))
+// checkRecordedCluster refuses a record that was written about another cluster. Its member
+// would be absent from this list, and so pass for one that has been removed.
+func (v *view) checkRecordedCluster() *obstacle {
+	seen := v.Etcd.ClusterID
+	for _, op := range v.record.Operations {
+		if op.ClusterID != 0 && seen != 0 && op.ClusterID != seen {
+			return blocked(ClusterIDMismatch, op.object(),
+				fmt.Sprintf("the %s of %s was recorded for etcd cluster %s, but this is %s", op.Kind, op.object().Name, op.ClusterID, seen),
+				"correct the endpoints or, if the cluster was rebuilt, abort that "+string(op.Kind))
 		}
-	}
-	switch {
-	case len(v.seats) == 0 && v.Evidence == Saved && v.Etcd.Problem == "":
-		return v.missing("etcd's member list")
-	case len(v.seats) == 0 && v.Evidence != Saved:
-		return wait(EtcdUnreachable, Object{}, "check the etcd endpoints and certificates",
-			"no etcd member gave a member list: "+cmp.Or(v.Etcd.Problem, "none was asked"))
-	case v.Etcd.Problem != "":
-		return wait(EvidenceConflicts, Object{}, "collect the evidence again, all at one time", v.Etcd.Problem)
-	case v.find(func(s *seat) bool { return s.Role == "" }) != nil:
-		return v.missing("which members are learners")
-	case !v.Etcd.Linearizable:
-		return v.explainNoQuorum()
-	case !v.canCommit():
-		return v.explainUnproven()
-	case !v.Etcd.AlarmsKnown:
-		return v.missing("etcd's alarms")
 	}
 	return nil
 }
 
-func (v *view) checkHosts() *obstacle {
+func (v *view) checkMemberList() *obstacle {
+	problem := v.Etcd.Problem
+	explained := v.gapsExpected && problem != ""
 	switch {
-	case v.HostsKnown:
-		return nil
-	case v.Evidence == Saved:
-		return v.missing("the Nodes")
+	case len(v.seats) == 0 && !explained:
+		return v.gap("etcd's member list", wait(EtcdUnreachable, Object{},
+			"no etcd member gave a member list: "+cmp.Or(problem, "none was asked"), "check the etcd endpoints and certificates"))
+	case problem != "":
+		return wait(EvidenceConflicts, Object{}, problem, "collect the evidence again, all at one time")
+	case v.some(func(s *seat) bool { return s.Role == "" }):
+		return missing("which members are learners")
 	}
-	return wait(APIUnavailable, Object{}, "check the kubeconfig and the API servers",
-		"the Nodes could not be read: "+cmp.Or(v.HostsProblem, "the API server was not asked"))
+	return nil
 }
 
-func (v *view) missing(what string) *obstacle {
-	return wait(EvidenceMissing, Object{}, "collect what is missing and plan again", "the evidence does not show "+what)
+// checkLinearizable refuses a list that is only one member's memory, which may lack a voter
+// that has been added since. It tells a lost quorum from an election and from our own
+// blindness, because the remedy for the first destroys data in the other two.
+func (v *view) checkLinearizable() *obstacle {
+	if v.Etcd.Linearizable {
+		return nil
+	}
+	q, answering := v.roster.quorum(), v.countVoters((*seat).answers)
+	switch {
+	case !q.metBy(answering + q.Unproven):
+		return blocked(QuorumLost, Object{},
+			fmt.Sprintf("quorum is lost: %d of %s answer, and %d are needed", answering, count(q.Voters, "voter"), q.Needed),
+			"bring the silent members back; only if that is impossible, follow the distro's etcd disaster recovery procedure")
+	case q.Unproven > 0:
+		s := v.find(unprovenVoter)
+		return v.gap("the members' health",
+			wait(HealthUnknown, s.object(), "no quorum was seen, and "+s.troubled(), "check the route to each member"))
+	}
+	return wait(NoLeader, Object{}, "enough voters answer, but none completed a linearizable read",
+		"wait for the election; if it lasts, check the network between the members")
 }
 
-// explainNoQuorum tells a lost quorum from an election and from our own blindness,
-// because the remedy for the first destroys data in the other two.
-func (v *view) explainNoQuorum() *obstacle {
-	voters, silent, unknown := 0, 0, 0
+// checkCanCommit asks whether the present voters can commit a change.
+//
+// A linearizable list is itself proof that a majority answered, so a voter that we could not
+// probe may be part of it. That follows only if the list and the probes are of one moment.
+func (v *view) checkCanCommit() *obstacle {
+	q := v.roster.quorum()
+	proven := v.countVoters(func(s *seat) bool { return s.Health == Healthy })
+	able := proven
+	if v.oneMoment {
+		able += q.Unproven
+	}
+	if v.Etcd.Linearizable && proven > 0 && q.metBy(able) {
+		return nil
+	}
+	s := v.find(func(s *seat) bool { return s.votes && s.Health != Healthy })
+	if s == nil {
+		return missing("a voter")
+	}
+	fault := blocked(QuorumUnproven, s.object(),
+		fmt.Sprintf("too few voters are seen to work for a change to commit (%s): %s", q, s.troubled()),
+		"bring that member back, or make it reachable from here")
+	if unproven := v.find(unprovenVoter); unproven != nil {
+		return v.gap("the health of "+unproven.String(), fault)
+	}
+	return fault
+}
+
+// checkAlarmsRead refuses a state in which "no alarms" may mean "not asked". A voter with
+// an alarm passes its probe, and would be counted as healthy.
+func (v *view) checkAlarmsRead() *obstacle {
+	if v.Etcd.AlarmsKnown {
+		return nil
+	}
+	return missing("etcd's alarms")
+}
+
+func (v *view) checkHosts() *obstacle {
+	if v.HostsKnown {
+		return nil
+	}
+	return v.gap("the Nodes", wait(APIUnavailable, Object{},
+		"the Nodes could not be read: "+cmp.Or(v.HostsProblem, "the API server was not asked"), "check the kubeconfig and the API servers"))
+}
+
+func unprovenVoter(s *seat) bool { return s.votes && s.unproven }
+
+func (v *view) countVoters(test func(*seat) bool) (n int) {
 	for s := range v.voters() {
-		voters++
-		switch s.Health {
-		case Unreachable:
-			silent++
-		case Unknown:
-			unknown++
+		if test(s) {
+			n++
 		}
 	}
-	possible := quorumOf(voters, voters-silent)
-	switch {
-	case !possible.Holds():
-		return blocked(QuorumLost, Object{},
-			"bring the silent members back; only if that is impossible, follow the distro's etcd disaster recovery procedure",
-			fmt.Sprintf("quorum is lost: %d of %s answer, and %d are needed", voters-silent-unknown, count(voters, "voter"), possible.Needed))
-	case unknown > 0 && v.Evidence == Saved:
-		return v.missing("the members' health")
-	case unknown > 0:
-		s := v.find(func(s *seat) bool { return s.Role == Voter && s.Health == Unknown })
-		return wait(HealthUnknown, s.object(), "check the route to each member", fmt.Sprintf("no quorum was seen, and %s %s", s, s.trouble()))
-	}
-	return wait(NoLeader, Object{}, "wait for the election; if it lasts, check the network between the members",
-		"enough voters answer, but none completed a linearizable read")
-}
-
-func (v *view) explainUnproven() *obstacle {
-	s := v.find(func(s *seat) bool { return s.Role == Voter && s.Health == Unknown })
-	if s != nil && v.Evidence == Saved {
-		return v.missing("the health of " + s.String())
-	}
-	if s = v.find(func(s *seat) bool { return s.Role == Voter && s.Health != Healthy }); s == nil {
-		return v.missing("a voter")
-	}
-	return blocked(QuorumUnproven, s.object(), "bring that member back, or make it reachable from here",
-		fmt.Sprintf("too few voters are seen to work for a change to commit (%s): %s %s", v.quorum(nil), s, s.trouble()))
+	return n
 }

@@ -38,16 +38,19 @@ func (v *view) findColocated() {
 	v.State = &state
 	// The endpoints are not always updated when a member is added. With no member list to
 	// go by, one member beside an API server means that there may be one beside any.
-	anywhere := len(v.seats) == 0 && slices.ContainsFunc(v.Hosts, func(h Host) bool { return h.server() && slices.ContainsFunc(endpoints, h.serves) })
+	atEndpoint := func(h Host) bool { return h.server() && slices.ContainsFunc(endpoints, h.serves) }
+	anywhere := len(v.seats) == 0 && slices.ContainsFunc(v.Hosts, atEndpoint)
+	onLoopback := slices.ContainsFunc(endpoints, func(e Endpoint) bool { return address.IsLocal(e.Addresses[0]) })
 	for i := range v.Hosts {
 		h := &v.Hosts[i]
 		if !h.server() {
 			continue
 		}
-		e := v.entryOf(h)
-		runs := e != nil && e.Member != 0 || v.find(func(s *seat) bool { return s.on(h) }) != nil
-		unplaced := h.Node != nil && len(h.Addresses) == 0 // Any endpoint may be its own.
-		h.Etcd = runs || anywhere || slices.ContainsFunc(endpoints, func(e Endpoint) bool { return unplaced || h.serves(e) || address.IsLocal(e.Addresses[0]) })
+		op := v.removalOf(h)
+		ran := op != nil && op.Member != 0
+		runs := v.some(func(s *seat) bool { return s.on(h) })
+		unplaced := len(endpoints) > 0 && h.Node != nil && len(h.Addresses) == 0 // Any endpoint may be its own.
+		h.Etcd = ran || runs || atEndpoint(*h) || onLoopback || anywhere || unplaced
 	}
 }
 
@@ -75,18 +78,18 @@ func (v *view) onDatastorePort(s *seat) bool {
 }
 
 // outlivesMember reports whether the host's API server can work without the host's own member.
-func (v *view) outlivesMember(h *Host) bool { return v.ExternalDatastore || h.AnyMember }
+func (v *view) outlivesMember(h *Host) bool { return !v.ownsMembers || h.AnyMember }
 
 // checkDatastore leaves the API servers a way to their external etcd.
 func (r *removal) checkDatastore() *obstacle {
 	endpoints := r.datastoreEndpoints()
 	switch {
-	case len(endpoints) == 0 || r.hostStopped():
+	case len(endpoints) == 0:
 		return nil
 	case r.seat == nil:
 		// A name that does not resolve may hide a member on the target.
 		for _, e := range endpoints {
-			if o := r.checkResolves(e); o != nil && r.host != nil && r.entry.Member == 0 {
+			if o := r.checkResolves(e); o != nil && r.host != nil && r.op.Member == 0 {
 				return o
 			}
 		}
@@ -96,10 +99,11 @@ func (r *removal) checkDatastore() *obstacle {
 	}
 	for _, e := range endpoints {
 		// One that is no member's may be a balancer, but it may also be left from a member that has gone.
-		if r.find(func(s *seat) bool { return s != r.seat && s.behind(e) && s.counts && !s.mayGo }) != nil {
+		if r.some(func(s *seat) bool { return s != r.seat && s.behind(e) && s.stays() }) {
 			return nil
 		}
 	}
-	return blocked(EndpointIsTarget, r.object(), "list the other members as the API servers' etcd endpoints first, and in kubeadm-config",
-		fmt.Sprintf("of the members that the API servers are told to use, only %s works and stays", r.seat))
+	return blocked(EndpointIsTarget, r.object(),
+		fmt.Sprintf("of the members that the API servers are told to use, only %s works and stays", r.seat),
+		"list the other members as the API servers' etcd endpoints first, and in kubeadm-config")
 }

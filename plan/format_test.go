@@ -23,26 +23,71 @@ func TestVersion1StillOpensWhole(t *testing.T) {
 	t.Run("plan", opensWhole[plan.Plan]("testdata/v1/plan.json"))
 }
 
+// migrated is the record of those files in the present format.
+const migrated = `{"version": 2, "operations": [{
+	"kind": "removal", "phase": "host off", "clusterID": "ed9f7ad3c323a027", "host": "host", "nodeUID": "nodeuid",
+	"member": "ed9f7ad3c323a027", "memberName": "membername", "peerURLs": ["peerurls"], "former": ["ed9f7ad3c323a027"],
+	"drained": true, "trafficShifted": true, "mayReturn": true,
+	"claimed": "2030-01-01T00:00:00Z", "annotated": "2030-01-01T00:00:00Z", "wait": {"since": "2030-01-01T00:00:00Z"}
+}], "suspects": [{"member": "ed9f7ad3c323a027", "since": "2030-01-01T00:00:00Z"}]}`
+
 func opensWhole[T plan.Record | plan.State | plan.Plan](path string) func(*testing.T) {
 	return func(t *testing.T) {
 		stored, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		var value T
-		if err := json.Unmarshal(stored, &value); err != nil {
+		again, err := json.Marshal(decoded[T](t, string(stored)))
+		if err != nil {
 			t.Fatal(err)
 		}
-		again, err := json.MarshalIndent(value, "", "  ")
-		// Later versions only add fields, so all but the number must come out as it went in.
-		rewritten := strings.ReplaceAll(string(again), `"version": 2`, `"version": 1`)
-		if diff := cmp.Diff(strings.TrimSpace(string(stored)), rewritten); err != nil || diff != "" {
-			t.Errorf("error %v, difference:\n%s", err, diff)
+		// Apart from the record and the version, all must come out as it went in.
+		want, got := decoded[map[string]any](t, string(stored)), decoded[map[string]any](t, string(again))
+		if record := decoded[map[string]any](t, migrated); want["record"] == nil {
+			want = record
+		} else {
+			want["record"], want["version"] = record, got["version"]
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Error(diff)
 		}
 		for _, other := range []string{`{}`, `{"version":3}`} {
-			if err := json.Unmarshal([]byte(other), &value); err == nil || !strings.Contains(err.Error(), "format version") {
+			if err := json.Unmarshal([]byte(other), new(T)); err == nil || !strings.Contains(err.Error(), "format version") {
 				t.Errorf("%s gave %v", other, err)
 			}
+		}
+	}
+}
+
+func decoded[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+func TestVersion1FlagsBecomeAPhase(t *testing.T) {
+	const claimed = `"claimed": "2030-01-01T00:00:00Z"`
+	for flags, want := range map[string]plan.Phase{
+		`"drained": true`:               plan.Preparing,
+		claimed:                         plan.Claimed,
+		claimed + `, "aborted": true`:   plan.CalledOff,
+		claimed + `, "gone": true`:      plan.MemberGone,
+		`"gone": true`:                  plan.MemberGone,
+		`"gone": true, "stopped": true`: plan.HostOff,
+	} {
+		record := decoded[plan.Record](t, `{"version": 1, "removals": [{"host": "cp-1", `+flags+`}]}`)
+		if op := record.Operations[0]; op.Kind != plan.Removal || op.Phase != want {
+			t.Errorf("%s gave %+v", flags, op)
+		}
+	}
+}
+
+func TestOnlyVersion1MeantLiveByNoLabel(t *testing.T) {
+	for text, want := range map[string]plan.Evidence{`{"version": 1}`: plan.Live, `{"version": 2}`: ""} {
+		if got := decoded[plan.State](t, text).Evidence; got != want {
+			t.Errorf("%s gave %q", text, got)
 		}
 	}
 }
@@ -79,7 +124,9 @@ func TestInvalidStateIsAnError(t *testing.T) {
 		"has no name":    func(s *plan.State) { s.Hosts[1].Name = "" },
 		"life stage":     func(s *plan.State) { s.Hosts[1].Life = "undead" },
 		"kind of eviden": func(s *plan.State) { s.Evidence = "hearsay" },
-		"names nothing":  func(s *plan.State) { s.Record.Removals = []plan.Removal{{}} },
+		"names nothing":  func(s *plan.State) { s.Record.Operations = []plan.Operation{{Kind: plan.Removal, Phase: plan.Claimed}} },
+		"unknown kind":   func(s *plan.State) { s.Record.Operations = []plan.Operation{{Host: "cp-1", Phase: plan.Claimed}} },
+		"unknown phase":  func(s *plan.State) { s.Record.Operations = []plan.Operation{{Host: "cp-1", Kind: plan.Removal}} },
 	} {
 		state := cluster(3, 0)
 		spoil(&state)
@@ -97,14 +144,15 @@ func TestZeroStatePermitsNothing(t *testing.T) {
 }
 
 func TestImportsOnlyPureStandardLibrary(t *testing.T) {
-	const own = "github.com/offramp/offramp/internal/address"
-	for _, dir := range []string{".", "../internal/address"} {
+	const internal = "github.com/offramp/offramp/internal/"
+	for _, dir := range []string{".", "../internal/address", "../internal/spelling"} {
 		pkg, err := build.ImportDir(dir, 0)
 		if err != nil {
 			t.Fatal(err)
 		}
 		for _, path := range pkg.Imports {
-			if path != own && strings.Contains(path, ".") || path == "os" || path == "net" || path == "io" {
+			own := path == internal+"address" || path == internal+"spelling"
+			if !own && strings.Contains(path, ".") || path == "os" || path == "net" || path == "io" {
 				t.Errorf("%s imports %s", dir, path)
 			}
 		}

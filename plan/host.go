@@ -49,6 +49,8 @@ type Host struct {
 	// Restarting says that the host is being reconfigured, so that its etcd may
 	// stop for a while at any moment.
 	Restarting bool `json:"restarting,omitempty"`
+	// Leases name the leader-election Leases that its programs hold.
+	Leases []string `json:"leases,omitempty"`
 }
 
 // Life says how certain it is that a host will still be there in a moment.
@@ -76,7 +78,7 @@ type Node struct {
 	Drained bool `json:"drained,omitempty"`
 	// Deleted is the deletion timestamp.
 	Deleted time.Time `json:"deleted,omitzero"`
-	// Finalizers holds only the distro's own, which may be released once the member is gone.
+	// Finalizers lists only the distro's own, which may be released once the member is gone.
 	Finalizers []string `json:"finalizers,omitempty"`
 	// OtherFinalizers are never touched.
 	OtherFinalizers []string `json:"otherFinalizers,omitempty"`
@@ -86,17 +88,17 @@ type Node struct {
 	Learner       bool `json:"learner,omitempty"`
 	MemberFailing bool `json:"memberFailing,omitempty"`
 
-	// Requested says that the Node carries the distro's removal request.
+	// Requested says that the Node carries the distro's removal annotation.
 	Requested bool `json:"requested,omitempty"`
-	// RequestedFor is the member that offramp made the request for, if it did.
+	// RequestedFor is the member that offramp put it there for, if it did.
 	RequestedFor MemberID `json:"requestedFor,omitempty"`
-	// Acknowledged is the member name that the distro claims to have removed.
+	// Acknowledged is the member name that the distro says it has removed.
 	Acknowledged string `json:"acknowledged,omitempty"`
 }
 
 func (h *Host) deleting() bool { return h.Node != nil && !h.Node.Deleted.IsZero() }
 
-func (h *Host) requested() bool { return h.Node != nil && h.Node.Requested }
+func (h *Host) annotated() bool { return h.Node != nil && h.Node.Requested }
 
 func (h *Host) kubeletDown() bool {
 	return h.Node != nil && (h.Node.Kubelet == Unhealthy || h.Node.Kubelet == Unreachable)
@@ -104,16 +106,10 @@ func (h *Host) kubeletDown() bool {
 
 func (h *Host) kubeletUp() bool { return h.Node != nil && h.Node.Kubelet == Healthy }
 
-func (h *Host) cordoned() bool { return h.Node != nil && h.Node.Cordoned }
+// neverRegistered reports whether the host has not had a Node yet.
+func (h *Host) neverRegistered() bool { return h.Node == nil && h.NodeName == "" }
 
 func (h *Host) server() bool { return h.Etcd || h.APIServer }
-
-func (h *Host) uid() string {
-	if h.Node == nil {
-		return ""
-	}
-	return h.Node.UID
-}
 
 // nodeName is the name after which distros name a member by default.
 func (h *Host) nodeName() string { return cmp.Or(h.NodeName, h.Name) }

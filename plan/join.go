@@ -4,83 +4,123 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
+
+// Joiner describes a host that is about to join. Both fields are optional.
+type Joiner struct {
+	Name      string   `json:"name,omitempty"`
+	Addresses []string `json:"addresses,omitempty"`
+}
 
 // Join answers whether a new member may join now. If so the verdict is Proceed, with
 // no steps. If not, the steps are the removals that would clear the way. They are
-// carried out by [Sweep], or by [Remove] where a host claims the member.
+// carried out by [Sweep], or by [Remove] where the member has a host.
 func Join(state State, joiner Joiner, policy Policy) (Plan, error) {
-	v, err := newView(&state, policy, "")
+	unswept := state
+	unswept.Attempts = nil // They are the sweep's, and bear on a join only through a leftover.
+	v, err := newView(&unswept, policy, "")
 	if err != nil {
 		return Plan{}, err
 	}
 	p := v.newPlan()
 	p.Verdict, p.Reason, p.Message = Proceed, MayJoin, "a new member may join now"
-	if v.ExternalDatastore {
-		return p, nil
+	if !v.ownsMembers {
+		return v.conclude(p, nil), nil
 	}
 	if o := v.checkEvidence(); o != nil {
-		return v.hold(p, o), nil
+		return v.conclude(p, o), nil
 	}
 
 	var obstacles []*obstacle
 	for _, a := range v.Etcd.Alarms {
-		obstacles = append(obstacles, &obstacle{Blocked, v.alarmFinding(a)})
+		obstacles = append(obstacles, &obstacle{verdict: Blocked, Finding: v.alarmFinding(a)})
 	}
 	for s := range v.all() {
-		o, remove := v.blocksJoin(s, joiner)
-		switch {
-		case o != nil:
+		o, cured := v.memberBlocksJoin(s, joiner)
+		if o != nil {
 			obstacles = append(obstacles, o)
-		case s.Health != Healthy:
-			p.Findings = append(p.Findings, Finding{
-				Reason: MemberUnhealthy, Object: s.object(), Remedy: "repair it or remove it",
-				Message: fmt.Sprintf("%s %s; etcd before 3.5.29 and 3.6.10 refuses a join until every voter is connected", s, s.trouble()),
-			})
+		} else if s.Health != Healthy {
+			p.Findings = append(p.Findings, Finding{MemberUnhealthy, s.object(),
+				s.troubled() + "; etcd before 3.5.29 and 3.6.10 refuses a join until every voter is connected", "repair it or remove it"})
 		}
-		if remove && s.ID != 0 {
-			p.Steps = append(p.Steps, Step{Kind: RemoveMember, Member: s.ID, Via: (&removal{view: v, seat: s}).via()})
+		if cured && s.ID != 0 {
+			p.Steps = append(p.Steps, Step{Kind: RemoveMember, Member: s.ID, Via: v.healthySurvivor(s)})
+		}
+	}
+	if obstacles = append(obstacles, v.hostsBlockJoin(joiner)...); len(obstacles) == 0 {
+		return v.conclude(p, nil), nil
+	}
+	worst := max(slices.IndexFunc(obstacles, func(o *obstacle) bool { return o.verdict == Blocked }), 0)
+	return v.conclude(p, explainLeftover(obstacles[worst], state, policy)), nil
+}
+
+// memberBlocksJoin says how a member stands in a newcomer's way, and whether removing it is the cure.
+func (v *view) memberBlocksJoin(s *seat, joiner Joiner) (o *obstacle, cured bool) {
+	// etcd adds a member only while a majority of the larger cluster is connected.
+	listed := v.roster[:len(v.seats)]
+	crowds := !s.reliable() && !listed.withNewcomers(1).worst(pause|add).Holds()
+	sameName := joiner.Name != "" && strings.EqualFold(joiner.Name, v.baseName(s))
+	collides := sameName || slices.ContainsFunc(joiner.Addresses, s.at)
+	// An earlier host of the newcomer's name or address has left it behind.
+	predecessor := collides && s.hostless() && s.Health == Unreachable && !v.alive(s)
+	beingDeleted := s.host != nil && s.host.Life != Running
+	inTheWay := s.Role == Learner || s.Health != Healthy || crowds || collides
+	switch {
+	case v.leftover(s) || predecessor:
+		return &obstacle{verdict: Wait, Finding: describeLeftover(s)}, true
+	case s.may(remove) || beingDeleted && inTheWay:
+		return wait(OtherRemoval, s.object(), fmt.Sprintf("%s must go first", s), "finish that removal"), true
+	case s.Role == Learner && v.stalled(s):
+		return blocked(StaleLearner, s.object(), fmt.Sprintf("%s has not finished joining, and etcd allows one learner", s),
+			"repair its host or remove it"), true
+	case s.Role == Learner:
+		return wait(JoinInProgress, s.object(), fmt.Sprintf("%s is still joining, and etcd allows one learner", s), "wait for its promotion"), false
+	case collides:
+		return blocked(DuplicateName, s.object(), fmt.Sprintf("%s already has the newcomer's name or address", s),
+			"remove that member first, or use another name and address"), s.Health != Healthy
+	case crowds && (s.Health == Unknown || s.Health == Healthy):
+		return wait(HealthUnknown, s.object(), s.troubled(), "wait until it is proven healthy"), false
+	case crowds:
+		return blocked(MemberUnhealthy, s.object(), "etcd would refuse the join, because "+s.troubled(), "repair it or remove it first"), true
+	}
+	return nil, false
+}
+
+// hostsBlockJoin finds the other joins that have no member yet, and the Nodes that a join would trip over.
+func (v *view) hostsBlockJoin(joiner Joiner) (obstacles []*obstacle) {
+	awaited := func(name string) {
+		if !strings.EqualFold(name, joiner.Name) {
+			obstacles = append(obstacles, wait(JoinInProgress, hostObject(name), name+" has not joined yet", "wait for it to join, or delete it"))
 		}
 	}
 	for i := range v.Hosts {
 		h := &v.Hosts[i]
 		if v.unnamed(h) {
-			obstacles = append(obstacles, &obstacle{Wait, unnamedFinding(h)})
+			obstacles = append(obstacles, &obstacle{verdict: Wait, Finding: unnamedFinding(h)})
 		}
-		if h.Etcd && h.Life == Running && h.NodeName == "" && h.Node == nil && v.seatOf(h) == nil && !strings.EqualFold(h.Name, joiner.Name) {
-			obstacles = append(obstacles, wait(JoinInProgress, hostObject(h.Name), "wait for it to join, or delete it", h.Name+" has not joined yet"))
+		if h.Etcd && h.Life == Running && h.neverRegistered() && v.seatOf(h) == nil {
+			awaited(h.Name)
 		}
 	}
-	if len(obstacles) == 0 {
-		return p, nil
+	for _, op := range v.awaitedNewcomers() {
+		awaited(op.object().Name)
 	}
-	worst := max(slices.IndexFunc(obstacles, func(o *obstacle) bool { return o.verdict == Blocked }), 0)
-	return v.hold(p, obstacles[worst]), nil
+	return obstacles
 }
 
-// blocksJoin says how a member stands in a newcomer's way, and whether removing it is the cure.
-func (v *view) blocksJoin(s *seat, joiner Joiner) (o *obstacle, remove bool) {
-	// etcd adds a member only while a majority of the larger cluster is connected.
-	q := v.quorum(nil)
-	crowded := !s.counts && !quorumOf(q.Voters+1, q.Healthy).Holds()
-	collides := joiner.Name != "" && strings.EqualFold(joiner.Name, v.baseName(s)) || slices.ContainsFunc(joiner.Addresses, s.at)
-	departing := s.host != nil && s.host.Life != Running
-	switch {
-	case v.leftover(s), collides && s.unclaimed() && s.Health == Unreachable && !v.alive(s):
-		return &obstacle{Wait, describeLeftover(s)}, true
-	case s.mayGo || departing && (s.Role == Learner || s.Health != Healthy || crowded || collides):
-		return wait(OtherRemoval, s.object(), "finish that removal", fmt.Sprintf("%s must go first", s)), true
-	case s.Role == Learner && v.stalled(s):
-		return blocked(StaleLearner, s.object(), "repair its host or remove it", fmt.Sprintf("%s has not finished joining, and etcd allows one learner", s)), true
-	case s.Role == Learner:
-		return wait(JoinInProgress, s.object(), "wait for its promotion", fmt.Sprintf("%s is still joining, and etcd allows one learner", s)), false
-	case collides:
-		return blocked(DuplicateName, s.object(), "remove that member first, or use another name and address",
-			fmt.Sprintf("%s already has the newcomer's name or address", s)), s.Health != Healthy
-	case crowded && (s.Health == Unknown || s.Health == Healthy):
-		return wait(HealthUnknown, s.object(), "wait until it is proven healthy", fmt.Sprintf("%s %s", s, s.trouble())), false
-	case crowded:
-		return blocked(MemberUnhealthy, s.object(), "repair it or remove it first", fmt.Sprintf("etcd would refuse the join, because %s %s", s, s.trouble())), true
+// explainLeftover adds to the wait for a leftover why the sweep has not cleared it.
+func explainLeftover(o *obstacle, state State, policy Policy) *obstacle {
+	if leftover := o.Reason == OrphanMember || o.Reason == StaleLearner; !leftover || o.verdict != Wait {
+		return o
 	}
-	return nil, false
+	switch swept, _ := Sweep(state, policy); swept.Verdict {
+	case Proceed:
+		o.retryAfter = time.Millisecond // The next sweep clears it.
+	case Blocked:
+		return blocked(swept.Reason, o.Object, swept.Message, swept.Remedy)
+	case Wait:
+		o.Message, o.Remedy, o.retryAfter = swept.Message, swept.Remedy, swept.RetryAfter
+	}
+	return o
 }

@@ -1,8 +1,32 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+)
+
+// Match ties a member to the host that runs it.
+type Match struct {
+	Member MemberID `json:"member"`
+	// Host is empty when no host clearly matches the member.
+	Host string `json:"host,omitempty"`
+	// By is the evidence for Host.
+	By []Clue `json:"by,omitempty"`
+	// Disputed names the hosts between which the evidence does not decide.
+	Disputed []string `json:"disputed,omitempty"`
+	// Vital says that the member is a voter that answers, in a cluster with no failure to spare.
+	Vital bool `json:"vital,omitempty"`
+}
+
+// Clue is one piece of evidence for a [Match].
+type Clue string
+
+// The clues.
+const (
+	ByRecord      Clue = "record"
+	ByName        Clue = "name"
+	ByPeerAddress Clue = "peer address"
 )
 
 // Matches ties each member to the host that runs it, in the order of the member list.
@@ -21,8 +45,9 @@ func Matches(state State) ([]Match, error) {
 
 func (v *view) matches() []Match {
 	matches := make([]Match, 0, len(v.seats))
+	noneSpare := v.roster.quorum().Spare() == 0
 	for s := range v.all() {
-		m := Match{Member: s.ID, By: s.by, Disputed: hostNames(s.disputed)}
+		m := Match{Member: s.ID, By: s.by, Disputed: hostNames(s.disputed), Vital: noneSpare && s.Role == Voter && s.answers()}
 		if s.host != nil {
 			m.Host = s.host.Name
 		}
@@ -31,8 +56,8 @@ func (v *view) matches() []Match {
 	return matches
 }
 
-// claims are the hosts that some evidence ties to one member.
-type claims struct {
+// leads are the hosts that some evidence ties to one member.
+type leads struct {
 	// identified by recorded ID or by name.
 	identified []*Host
 	// located at its peer address, now or when their removal was recorded.
@@ -52,10 +77,10 @@ func (v *view) matchSeats() error {
 			s.peers = append(s.peers, p)
 		}
 	}
-	if v.ExternalDatastore {
+	if !v.ownsMembers {
 		v.findColocated()
 	}
-	all := v.gatherClaims()
+	all := v.gatherLeads()
 	for i, c := range all {
 		if len(c.identified) > 0 {
 			v.settleByIdentity(&v.seats[i], c)
@@ -70,20 +95,20 @@ func (v *view) matchSeats() error {
 	return nil
 }
 
-func (v *view) gatherClaims() []claims {
-	all := make([]claims, len(v.seats))
+func (v *view) gatherLeads() []leads {
+	all := make([]leads, len(v.seats))
 	for i := range v.Hosts {
 		h := &v.Hosts[i]
-		if v.ExternalDatastore && !h.Etcd {
+		if !v.ownsMembers && !h.Etcd {
 			continue // The members are somebody else's, whatever they are called.
 		}
-		e := v.entryOf(h)
+		op := v.removalOf(h)
 		for j := range v.seats {
 			s, c := &v.seats[j], &all[j]
-			if e != nil && e.Member == s.ID || v.named(s, h) {
+			if op.recorded(s) || v.named(s, h) {
 				c.identified = append(c.identified, h)
 			}
-			if s.on(h) || e != nil && e.hadPeer(s) {
+			if s.on(h) || op.hadPeer(s) {
 				c.located = append(c.located, h)
 			}
 		}
@@ -94,16 +119,16 @@ func (v *view) gatherClaims() []claims {
 // named reports whether the member bears the host's name. A suffixed name is only a
 // guess at it, so the address must agree too.
 func (v *view) named(s *seat, h *Host) bool {
-	switch {
-	case s.Name == "":
+	if s.Name == "" {
 		return false
-	case strings.EqualFold(s.Name, h.MemberName), h.MemberName == "" && strings.EqualFold(s.Name, h.nodeName()):
-		return !v.ExternalDatastore || s.on(h)
+	}
+	if strings.EqualFold(s.Name, cmp.Or(h.MemberName, h.nodeName())) {
+		return v.ownsMembers || s.on(h) // The names in somebody else's etcd may be like ours by chance.
 	}
 	return v.Traits.SuffixedNames && strings.EqualFold(stem(s.Name), h.nodeName()) && s.on(h)
 }
 
-func (v *view) settleByIdentity(s *seat, c claims) {
+func (v *view) settleByIdentity(s *seat, c leads) {
 	h := c.identified[0]
 	elsewhere := len(c.located) > 0 && !slices.Contains(c.located, h)
 	switch {
@@ -111,7 +136,7 @@ func (v *view) settleByIdentity(s *seat, c claims) {
 		s.disputed = c.identified
 	case elsewhere:
 		s.disputed = append(c.identified, c.located...)
-	case v.recorded(s, h):
+	case v.removalOf(h).recorded(s):
 		v.assign(s, h)
 	case h.MemberAddress != "" && !s.at(h.MemberAddress):
 		s.disputed = c.identified
@@ -123,7 +148,9 @@ func (v *view) settleByIdentity(s *seat, c claims) {
 	}
 }
 
-func (v *view) settleByAddress(s *seat, located []*Host, all []claims) {
+// settleByAddress matches a member that nothing identifies. It sets aside the hosts that cannot
+// be the member's, and takes the one that remains only if an address is enough in its case.
+func (v *view) settleByAddress(s *seat, located []*Host, all []leads) {
 	free := slices.DeleteFunc(slices.Clone(located), func(h *Host) bool { return !h.server() })
 	if len(free) == 0 && s.Name == "" {
 		// A new Node with no role may be a server that is joining, or a worker that got a failed one's address.
@@ -131,72 +158,81 @@ func (v *view) settleByAddress(s *seat, located []*Host, all []claims) {
 		return
 	}
 	if len(free) > 1 {
-		// A shared address says little: keep only the hosts that lack a member, and had no other port.
-		free = slices.DeleteFunc(free, func(h *Host) bool {
-			if e := v.entryOf(h); e != nil && len(e.PeerURLs) > 0 && !e.hadPeer(s) {
-				return true
-			}
-			return !h.Etcd || slices.ContainsFunc(all, func(c claims) bool { return slices.Contains(c.identified, h) })
-		})
+		free = slices.DeleteFunc(free, func(h *Host) bool { return v.accountedFor(h, s, all) })
 	}
 	// Of an old host and a new one at an address, a member that runs is the new one's. One
 	// that has died may be either's.
-	died := s.Name != "" && !v.alive(s) && (s.Health == Unreachable || s.Contact == OutOfContact && s.Health == Unknown)
 	off := func(h *Host) bool { return v.life(h) == Stopped || h.kubeletDown() }
-	if !died && slices.ContainsFunc(free, func(h *Host) bool { return !off(h) }) {
+	if !v.seemsToHaveDied(s) && slices.ContainsFunc(free, func(h *Host) bool { return !off(h) }) {
 		free = slices.DeleteFunc(free, off)
 	}
 	// A stopped host does not run a newcomer that has only its address.
 	free = slices.DeleteFunc(free, func(h *Host) bool {
-		return v.life(h) == Stopped && (v.namedForAnother(s, h) || s.Health == Healthy && h.Node == nil && h.Life == Stopped)
+		outlivedHost := s.Health == Healthy && h.Node == nil && h.Life == Stopped
+		return outlivedHost || v.life(h) == Stopped && v.namedForAnother(s, h)
 	})
-	if len(free) == 1 && v.addressSuffices(s, free[0], died) {
+	if len(free) == 1 && v.addressSuffices(s, free[0]) {
 		v.assign(s, free[0])
 	} else {
 		s.disputed = free
 	}
 }
 
+// accountedFor reports whether a host that shares its address with others is known to run
+// no member, or another member than s.
+func (v *view) accountedFor(h *Host, s *seat, all []leads) bool {
+	if op := v.removalOf(h); op != nil && len(op.PeerURLs) > 0 && !op.hadPeer(s) {
+		return true
+	}
+	return !h.Etcd || slices.ContainsFunc(all, func(c leads) bool { return slices.Contains(c.identified, h) })
+}
+
+// seemsToHaveDied reports whether a member that once ran answers neither us nor, as far as we know, its peers.
+func (v *view) seemsToHaveDied(s *seat) bool {
+	lostToPeers := s.Health == Unknown && s.Contact == OutOfContact
+	return s.Name != "" && !v.alive(s) && (s.Health == Unreachable || lostToPeers)
+}
+
 // addressSuffices reports whether a member is the host's, although only an address says so.
 // Two things that run at one address now are on one host. If one runs and the other has
 // died, the first may have come since.
-func (v *view) addressSuffices(s *seat, h *Host, died bool) bool {
-	e := v.entryOf(h)
+func (v *view) addressSuffices(s *seat, h *Host) bool {
 	switch {
 	case s.Health == Healthy && h.kubeletDown():
 		return false
-	case e != nil && e.hadPeer(s):
+	case v.removalOf(h).hadPeer(s):
 		return true
-	case died && h.kubeletUp() && v.life(h) != Stopped:
+	case v.seemsToHaveDied(s) && h.kubeletUp() && v.life(h) != Stopped:
 		return false
+	case s.Health == Healthy && h.kubeletUp() && h.MemberName == "":
+		return true
 	}
-	return !v.namedForAnother(s, h) || s.Health == Healthy && h.kubeletUp() && h.MemberName == ""
+	return !v.namedForAnother(s, h)
 }
 
 // namedForAnother reports whether a member that does not bear the host's name should.
 // Where no member is named after a host, as with Kubespray's etcd1, names say nothing.
 func (v *view) namedForAnother(s *seat, h *Host) bool {
-	if e := v.entryOf(h); s.Name == "" || e != nil && e.hadPeer(s) {
+	if s.Name == "" || v.removalOf(h).hadPeer(s) {
 		return false
 	}
-	return h.MemberName != "" || v.Traits.SuffixedNames && stem(s.Name) != "" ||
-		v.find(func(other *seat) bool { return slices.Contains(other.by, ByName) }) != nil
+	suffixed := v.Traits.SuffixedNames && stem(s.Name) != ""
+	return h.MemberName != "" || suffixed || v.some(func(other *seat) bool { return slices.Contains(other.by, ByName) })
 }
 
 // disputeDoubles unmatches every host that more than one member fits.
 func (v *view) disputeDoubles() {
 	for s := range v.all() {
 		h := s.host
-		if h == nil || v.find(func(other *seat) bool { return other != s && slices.Contains(other.hosts(), h) }) == nil {
-			continue
+		if h != nil && v.some(func(other *seat) bool { return other != s && slices.Contains(other.hosts(), h) }) {
+			s.host, s.by, s.disputed = nil, nil, []*Host{h}
 		}
-		s.host, s.by, s.disputed = nil, nil, []*Host{h}
 	}
 }
 
 func (v *view) assign(s *seat, h *Host) {
 	s.host = h
-	if v.recorded(s, h) {
+	if v.removalOf(h).recorded(s) {
 		s.by = append(s.by, ByRecord)
 	}
 	if v.named(s, h) {
@@ -207,16 +243,8 @@ func (v *view) assign(s *seat, h *Host) {
 	}
 }
 
-func (v *view) recorded(s *seat, h *Host) bool {
-	e := v.entryOf(h)
-	return e != nil && e.Member == s.ID
-}
-
-// replacedBy reports whether the host is a newer one under the recorded name. A
-// Machine stays the same host when its Node registers again.
-func (e *Removal) replacedBy(h *Host) bool {
-	return e.NodeUID != "" && h.uid() != "" && e.NodeUID != h.uid() && (h.Machine != h.Name || h.Name == h.NodeName)
-}
+// recorded reports whether the operation, which may be nil, has the member's ID.
+func (op *Operation) recorded(s *seat) bool { return op != nil && op.Member == s.ID }
 
 func hostNames(hosts []*Host) []string {
 	var names []string

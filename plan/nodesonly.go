@@ -15,7 +15,7 @@ func (v *view) inferSeats() {
 	v.State, v.seats = &state, nil
 	for i := range v.Hosts {
 		h := &v.Hosts[i]
-		if !h.Etcd || v.ExternalDatastore || v.acknowledged(h) {
+		if !h.Etcd || !v.ownsMembers || v.acknowledged(h) {
 			continue
 		}
 		m := &Member{Name: h.MemberName, Role: Voter}
@@ -36,32 +36,29 @@ func (v *view) inferSeats() {
 // gone. An acknowledgement for another name is left from an earlier life.
 func (v *view) acknowledged(h *Host) bool {
 	if h.Node == nil {
-		e := v.entryOf(h)
-		return e != nil && e.Gone
+		op := v.removalOf(h)
+		return op != nil && op.Gone()
 	}
 	return h.Node.Acknowledged != "" && (h.MemberName == "" || strings.EqualFold(h.MemberName, h.Node.Acknowledged))
 }
 
-// checkBlind refuses what cannot be done safely by annotation alone.
-func (r *removal) checkBlind() *obstacle {
-	if r.Evidence != NodesOnly {
-		return nil
-	}
+// checkAnnotationSuffices refuses what cannot be done safely by annotation alone.
+func (r *removal) checkAnnotationSuffices() *obstacle {
 	const remedy = "give offramp access to etcd, or remove the member with etcdctl"
-	lastPair := r.seat.Role == Voter && r.worstAfter(r.seat).Voters == 1
+	lastPair := r.votes() && r.leanest().Voters == 1
+	stopsVoter := r.votes() && r.Traits.RequestStopsEtcd
 	switch {
-	case !r.canRequest():
-		return blocked(NeedsEtcdAccess, r.object(), remedy,
-			r.name()+" has no Node that names its member, so no annotation can remove it")
+	case !r.canAnnotate():
+		return blocked(NeedsEtcdAccess, r.object(), r.name()+" has no Node that names its member, so no annotation can remove it", remedy)
 	case lastPair && !r.policy.AllowBlindTwoToOne:
-		return blocked(NeedsEtcdAccess, r.object(), remedy+", or set the override for going from two voters to one",
-			"going to one voter is not safe without seeing which member leads")
-	case r.seat.Role == Voter && !lastPair && r.Traits.RequestStopsEtcd && !r.canSpare(r.seat):
-		return blocked(NeedsEtcdAccess, r.object(), remedy,
-			"the request stops etcd on "+r.name()+" at once, and the cluster cannot spare it")
-	case r.requestOverdue(r.policy.WaitDeadline):
-		return blocked(RequestIgnored, r.object(), "check the distro's member controller, abort the removal and try again; or "+remedy,
-			"no controller acted on the request to remove "+r.name()+" within "+r.policy.WaitDeadline.String())
+		return blocked(NeedsEtcdAccess, r.object(), "going to one voter is not safe without seeing which member leads",
+			remedy+", or set the override for going from two voters to one")
+	case stopsVoter && !lastPair && !r.canSpare():
+		return blocked(NeedsEtcdAccess, r.object(), "the annotation stops etcd on "+r.name()+" at once, and the cluster cannot spare it", remedy)
+	case r.annotationOverdue(r.policy.WaitDeadline):
+		return blocked(RequestIgnored, r.object(),
+			"no controller acted on the annotation to remove "+r.name()+" within "+r.policy.WaitDeadline.String(),
+			"check the distro's member controller, abort the removal and try again; or "+remedy)
 	}
 	return nil
 }
@@ -77,18 +74,21 @@ const (
 )
 
 // noteAcknowledgement starts that doubt when the member is first seen to be gone.
-func (r *removal) noteAcknowledgement(e *Removal) {
-	fresh := !e.Gone || !e.Requested.IsZero()
-	prompt := !e.Requested.IsZero() && r.Now.Sub(e.Requested) <= promptAnswer
-	if r.Evidence == NodesOnly && r.lostMember() && fresh && !prompt {
-		e.DoubtedUntil = r.Now.Add(lateAnswerDoubt)
+func (r *removal) noteAcknowledgement(op *Operation) {
+	firstSeen := !op.Gone() || op.annotated()
+	prompt := op.annotated() && r.Now.Sub(op.notes.Annotated) <= promptAnswer
+	if !r.seesEtcd && r.lostMember() && firstSeen && !prompt {
+		op.notes.DoubtedUntil = r.Now.Add(lateAnswerDoubt)
 	}
 }
 
-func (r *removal) checkAcknowledgement(e Removal) *obstacle {
-	if r.seat != nil || r.hostStopped() || !r.Now.Before(e.DoubtedUntil) {
+func (r *removal) checkAcknowledgement(op Operation) *obstacle {
+	left := op.notes.DoubtedUntil.Sub(r.Now)
+	if r.seat != nil || r.hostStopped() || left <= 0 {
 		return nil
 	}
-	return wait(AwaitingRemoval, r.object(), "wait a minute, or give offramp access to etcd",
-		"the removal of "+r.name()+" was acknowledged late, so it may have joined again already")
+	o := wait(AwaitingRemoval, r.object(), "the removal of "+r.name()+" was acknowledged late, so it may have joined again already",
+		"wait a minute, or give offramp access to etcd")
+	o.retryAfter = min(left, retryBlocked) // Only a change to the Node can end it sooner.
+	return o
 }

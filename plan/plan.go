@@ -13,6 +13,8 @@ type Plan struct {
 	// Object is what stands in the way.
 	Object Object `json:"object,omitzero"`
 	Remedy string `json:"remedy"`
+	// Rule names the rule that stands in the way, if one does. docs/safety.md lists them.
+	Rule string `json:"rule,omitempty"`
 	// HostMayStop says that the host may be stopped now. Nothing else does.
 	HostMayStop bool `json:"hostMayStop"`
 	// Steps remain, in order. Only the first may be carried out, and only if
@@ -38,6 +40,7 @@ type Plan struct {
 	// In JSON it is "retryAfter", written as in Go.
 	RetryAfter time.Duration `json:"-"`
 
+	// Evidence is Live unless the state was labelled as weaker.
 	Evidence Evidence `json:"evidence,omitempty"`
 	// Findings are worth knowing, but do not change the verdict.
 	Findings []Finding `json:"findings,omitempty"`
@@ -61,14 +64,40 @@ const (
 	Done Verdict = "Done"
 )
 
-// Next returns the step that may be carried out now, if there is one. A request
+// Next returns the step that may be carried out now, if there is one. An annotation
 // that has become unsafe is withdrawn whatever the verdict. The steps of a [ScaleDown]
 // are only a forecast, which claims nothing in the record.
 func (p Plan) Next() (Step, bool) {
-	if len(p.Steps) == 0 || len(p.Victims) > 0 || p.Verdict != Proceed && p.Steps[0].Kind != WithdrawRequest {
+	if len(p.Steps) == 0 || len(p.Victims) > 0 {
+		return Step{}, false
+	}
+	if p.Verdict != Proceed && p.Steps[0].Kind != WithdrawRequest {
 		return Step{}, false
 	}
 	return p.Steps[0], true
+}
+
+// Awaits returns the step that the plan waits for its caller to take, if there is one:
+// [MoveDependants] or [StopHost].
+func (p Plan) Awaits() (Step, bool) {
+	if p.Reason != DependantsNotMoved && p.Reason != HostNotStopped || len(p.Steps) == 0 {
+		return Step{}, false
+	}
+	return p.Steps[0], true
+}
+
+// MemberGone reports whether the host has been seen without a member. From then on
+// its caller must not block for long, as the host may return.
+func (p Plan) MemberGone() bool { return p.operation().Gone() }
+
+// index finds the plan's own removal in its record.
+func (p Plan) index() int { return p.Record.index(Removal, p.Host, p.Member) }
+
+func (p Plan) operation() Operation {
+	if i := p.index(); i >= 0 {
+		return p.Record.Operations[i]
+	}
+	return Operation{Phase: Preparing}
 }
 
 func (p Plan) String() string { return fmt.Sprintf("%s [%s] %s", p.Verdict, p.Reason, p.Message) }
@@ -92,43 +121,4 @@ type Finding struct {
 	Object  Object `json:"object,omitzero"`
 	Message string `json:"message"`
 	Remedy  string `json:"remedy,omitempty"`
-}
-
-// Report is the result of an [Audit].
-type Report struct {
-	// Verdict is Proceed when quorum is proven, whatever the findings.
-	Verdict  Verdict   `json:"verdict"`
-	Reason   Reason    `json:"reason"`
-	Message  string    `json:"message"`
-	Remedy   string    `json:"remedy"`
-	Quorum   Quorum    `json:"quorum"`
-	Matches  []Match   `json:"matches"`
-	Findings []Finding `json:"findings"`
-}
-
-// Match ties a member to the host that runs it.
-type Match struct {
-	Member MemberID `json:"member"`
-	// Host is empty when no host clearly claims the member.
-	Host string `json:"host,omitempty"`
-	// By is the evidence for Host.
-	By []Clue `json:"by,omitempty"`
-	// Disputed names the hosts between which the evidence does not decide.
-	Disputed []string `json:"disputed,omitempty"`
-}
-
-// Clue is one piece of evidence for a [Match].
-type Clue string
-
-// The clues.
-const (
-	ByRecord      Clue = "record"
-	ByName        Clue = "name"
-	ByPeerAddress Clue = "peer address"
-)
-
-// Joiner describes a host that is about to join. Both fields are optional.
-type Joiner struct {
-	Name      string   `json:"name,omitempty"`
-	Addresses []string `json:"addresses,omitempty"`
 }

@@ -37,7 +37,7 @@ func anyState(t *rapid.T) plan.State {
 	when := func() time.Time { return pick(t, time.Time{}, start, start.Add(-time.Hour)) }
 
 	s := plan.State{
-		Now: start, Traits: traits[pick(t, "kubeadm", "k3s", "rke2")], Evidence: pick(t, plan.Live, plan.Live, plan.Saved, plan.NodesOnly),
+		Now: start, Traits: traits[pick(t, "kubeadm", "k3s", "rke2")], Evidence: pick(t, plan.Live, plan.Live, "", plan.Saved, plan.NodesOnly),
 		ExternalDatastore: rarely(), HostsKnown: !rarely(), Inventoried: rarely(),
 		Etcd: plan.Etcd{ClusterID: 1, Leader: id(), Linearizable: !rarely(), AlarmsKnown: !rarely()},
 	}
@@ -71,17 +71,20 @@ func anyState(t *rapid.T) plan.State {
 		s.Hosts = append(s.Hosts, h)
 	}
 	for range rapid.IntRange(0, 2).Draw(t, "") {
-		s.Record.Removals = append(s.Record.Removals, plan.Removal{
+		s.Record.Operations = append(s.Record.Operations, plan.Operation{
+			Kind:      pick(t, plan.Removal, plan.Removal, plan.Removal, plan.Addition, plan.Absence),
+			Phase:     pick(t, plan.Preparing, plan.Claimed, plan.Claimed, plan.MemberGone, plan.HostOff, plan.CalledOff),
 			ClusterID: 1, Host: name(), Member: id(), NodeUID: name(), PeerURLs: []string{"https://" + at() + ":2380"},
-			Claimed: when(), Requested: when(), Gone: rarely(), MayReturn: rarely(), Aborted: rarely(),
-		})
+			Claimed: when(), MayReturn: rarely(),
+		}.AnnotatedAt(when()))
 	}
-	s.Record.Suspects = []plan.Suspect{{Member: id(), Since: when()}}
+	s.Record = s.Record.WithSuspect(id(), when())
 	return s
 }
 
 func anyRequest(t *rapid.T) plan.Request {
 	req := plan.Request{SkipDrain: pick(t, true, false), HostStopped: pick(t, true, false), OwnerRemoves: pick(t, false, false, true)}
+	req.Unwatched, req.Deferral = pick(t, false, false, true), pick(t, nil, nil, nil, &plan.Deferral{Why: plan.Finding{Reason: plan.Draining, Message: "m", Remedy: "r"}})
 	if req.Host = pick(t, "a", "b", "c", "", ""); req.Host == "" {
 		req.Member = plan.MemberID(rapid.IntRange(1, 5).Draw(t, ""))
 	}

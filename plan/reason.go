@@ -14,6 +14,7 @@ const (
 	ClusterDeleted Reason = "ClusterDeleted"
 	NothingToDo    Reason = "NothingToDo"
 	Aborted        Reason = "Aborted"
+	Drained        Reason = "Drained"
 )
 
 // Reasons that concern the evidence.
@@ -69,6 +70,10 @@ const (
 	Paused             Reason = "Paused"
 	OtherHooks         Reason = "OtherHooks"
 	JoinInProgress     Reason = "JoinInProgress"
+	OwnedByMachine     Reason = "OwnedByMachine"
+	NeedsWatching      Reason = "NeedsWatching"
+	HoldsVIP           Reason = "HoldsVIP"
+	HoldsLease         Reason = "HoldsLease"
 )
 
 // Reasons that come from the [Policy].

@@ -1,32 +1,87 @@
 package plan
 
 import (
+	"iter"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
 )
 
-// Record is all that must outlive a process. It never authorises a removal: it only
-// makes other removals more careful, and lets deadlines span restarts.
+// Record is all that must outlive a process. It never authorises a change: it only makes
+// other changes more careful, and lets deadlines span restarts. Store it whole, as JSON.
 type Record struct {
-	Removals []Removal `json:"removals,omitempty"`
-	// Suspects are the members whose grace period is running.
-	Suspects []Suspect `json:"suspects,omitempty"`
+	// Operations are those under way, oldest first.
+	Operations []Operation
+	// suspects are the members whose grace period is running.
+	suspects []suspect
 }
 
-// Removal is a removal under way.
-type Removal struct {
-	ClusterID ClusterID `json:"clusterID,omitempty"`
-	// Host is empty for a member that no host claims.
+// Operation is one change to the control plane that is under way.
+type Operation struct {
+	Kind      OperationKind `json:"kind"`
+	Phase     Phase         `json:"phase"`
+	ClusterID ClusterID     `json:"clusterID,omitempty"`
+	// Host is empty for a member that matches no host.
 	Host       string   `json:"host,omitempty"`
 	NodeUID    string   `json:"nodeUID,omitempty"`
 	Member     MemberID `json:"member,omitempty"`
 	MemberName string   `json:"memberName,omitempty"`
 	PeerURLs   []string `json:"peerURLs,omitempty"`
-	// Former are the members that the host ran before it returned as Member.
-	Former []MemberID `json:"former,omitempty"`
+	// Claimed is when a process last set out to change Member.
+	Claimed time.Time `json:"claimed,omitzero"`
+	// MayReturn says that the host could add a member again until it is stopped.
+	MayReturn bool `json:"mayReturn,omitempty"`
 
+	wait  clock
+	notes notes
+}
+
+// OperationKind says how an [Operation] changes the membership. Every plan allows for all three.
+type OperationKind string
+
+// The kinds of operation.
+const (
+	// Removal takes a member out of the list, and its host out of the cluster.
+	Removal OperationKind = "removal"
+	// Addition adds a learner and promotes it. Until it is over, the newcomer is not relied on.
+	Addition OperationKind = "addition"
+	// Absence takes a host down for a while. Its member stays a voter.
+	Absence OperationKind = "absence"
+)
+
+// Phase is what an [Operation] has committed itself to. It is no cursor: the steps that
+// remain are always worked out from what is observed.
+type Phase string
+
+// The phases, in order.
+const (
+	// Preparing: nothing has been done that cannot be undone.
+	Preparing Phase = "preparing"
+	// Claimed: the change may take effect at any moment, even if its process has died.
+	Claimed Phase = "claimed"
+	// MemberGone: the host was seen without a member, so it may be stopped at any moment.
+	// A member that it runs now has returned.
+	MemberGone Phase = "member gone"
+	// HostOff: the caller has said that the host is stopped.
+	HostOff Phase = "host off"
+	// CalledOff: it was aborted after its claim, and is kept because the change may still commit.
+	CalledOff Phase = "called off"
+)
+
+// clock times an operation's present wait.
+type clock struct {
+	Since time.Time `json:"since,omitzero"`
+	// Reasons are all that it has waited for since it last made progress.
+	Reasons []Reason `json:"reasons,omitempty"`
+}
+
+// notes are what a removal must remember because no observation shows it.
+type notes struct {
+	// Former are the members that the host ran before it returned with its present one.
+	Former []MemberID `json:"former,omitempty"`
+	// Attended is roughly when a process last worked on the removal.
+	Attended time.Time `json:"attended,omitzero"`
 	// Cordoned says that the Node was seen cordoned, so that an uncordon shows.
 	Cordoned bool `json:"cordoned,omitempty"`
 	// DrainBegan is what the drain's timeouts count from, and DrainLeft is how many pods
@@ -40,32 +95,14 @@ type Removal struct {
 	// FailedHeirs are the voters to which leadership would not move, the last at MoveFailed.
 	FailedHeirs []MemberID `json:"failedHeirs,omitempty"`
 	MoveFailed  time.Time  `json:"moveFailed,omitzero"`
-	// Claimed is when a process last set out to do what cannot be undone. From
-	// then on the member, or the host, may go at any moment.
-	Claimed time.Time `json:"claimed,omitzero"`
-	// Requested is when the distro was first asked to remove Member.
-	Requested time.Time `json:"requested,omitzero"`
-	// MayReturn says that the host could add a member again until it is stopped.
-	MayReturn bool `json:"mayReturn,omitempty"`
-	// Gone says that the host was seen without a member, so that it may be stopped
-	// at any moment, and that a member it runs now has returned.
-	Gone bool `json:"gone,omitempty"`
+	// Annotated is when we first set out to put the removal annotation on the Node.
+	Annotated time.Time `json:"annotated,omitzero"`
 	// DoubtedUntil is how long a late acknowledgement must stand, where etcd cannot be seen.
 	DoubtedUntil time.Time `json:"doubtedUntil,omitzero"`
-	// Stopped says that the caller has said so of the host.
-	Stopped bool `json:"stopped,omitempty"`
-	// Aborted says that the entry remains only because Member may still go.
-	Aborted bool `json:"aborted,omitempty"`
-	// Waiting is when its present wait began, and WaitedFor is all that it has waited
-	// for since it last made progress.
-	Waiting   time.Time `json:"waiting,omitzero"`
-	WaitedFor []Reason  `json:"waitedFor,omitempty"`
-	// Attended is roughly when a process last worked on it.
-	Attended time.Time `json:"attended,omitzero"`
 }
 
-// Suspect is a member that no host claims and that seems dead.
-type Suspect struct {
+// suspect is a member that matches no host and seems dead.
+type suspect struct {
 	Member MemberID  `json:"member"`
 	Since  time.Time `json:"since"`
 	// Seen is roughly when it last seemed so, and Silence is its [Member.Silence] then.
@@ -73,84 +110,113 @@ type Suspect struct {
 	Silence string    `json:"silence,omitempty"`
 }
 
-// IsZero reports whether the record holds nothing.
-func (r Record) IsZero() bool { return len(r.Removals) == 0 && len(r.Suspects) == 0 }
+// IsZero reports whether the record is empty.
+func (r Record) IsZero() bool { return len(r.Operations) == 0 && len(r.suspects) == 0 }
 
 // Equal reports whether storing other in place of r would change nothing.
 func (r Record) Equal(other Record) bool {
-	return slices.Equal(r.Suspects, other.Suspects) &&
-		slices.EqualFunc(r.Removals, other.Removals, func(a, b Removal) bool { return reflect.DeepEqual(a, b) })
+	return slices.Equal(r.suspects, other.suspects) &&
+		slices.EqualFunc(r.Operations, other.Operations, func(a, b Operation) bool { return reflect.DeepEqual(a, b) })
 }
 
-// Finish returns a copy that notes a finished [Drain] or [ShiftTraffic] step.
-func (r Record) Finish(step Step) Record {
-	return r.edit(r.index(step.Host, 0), func(e *Removal) {
-		switch {
-		case step.Kind == Drain && !e.Drained:
-			e.Drained, e.DrainLeft = true, 0
-			e.progress()
-		case step.Kind == ShiftTraffic && !e.TrafficShifted:
-			e.TrafficShifted = true
-			e.progress()
+// DrainBegan is the time from which the timeouts of a host's [Drain] step count.
+func (r Record) DrainBegan(host string) time.Time {
+	if i := r.index(Removal, host, 0); i >= 0 {
+		return r.Operations[i].notes.DrainBegan
+	}
+	return time.Time{}
+}
+
+// ofKind yields the operations of one kind, with their indexes.
+func (r Record) ofKind(kind OperationKind) iter.Seq2[int, *Operation] {
+	return func(yield func(int, *Operation) bool) {
+		for i := range r.Operations {
+			if op := &r.Operations[i]; op.Kind == kind && !yield(i, op) {
+				return
+			}
 		}
-	})
+	}
 }
 
-// edit returns a copy in which entry i, if there is one, has been changed.
-func (r Record) edit(i int, change func(*Removal)) Record {
+// index finds the operation on a host or, if none is named, on a member with no host. It returns -1 if there is none.
+func (r Record) index(kind OperationKind, host string, member MemberID) int {
+	for i, op := range r.ofKind(kind) {
+		if strings.EqualFold(op.Host, host) && (host != "" || op.covers(member)) {
+			return i
+		}
+	}
+	return -1
+}
+
+// with returns a copy in which op replaces operation i, or is added if i is negative.
+func (r Record) with(i int, op Operation) Record {
+	r.Operations = slices.Clone(r.Operations)
+	if i < 0 {
+		r.Operations = append(r.Operations, op)
+	} else {
+		r.Operations[i] = op
+	}
+	return r
+}
+
+// without returns a copy that lacks operation i, if there is one.
+func (r Record) without(i int) Record {
+	if i >= 0 {
+		r.Operations = slices.Concat(r.Operations[:i], r.Operations[i+1:])
+	}
+	return r
+}
+
+// edit returns a copy in which operation i, if there is one, has been changed.
+func (r Record) edit(i int, change func(*Operation)) Record {
 	if i < 0 {
 		return r
 	}
-	e := r.Removals[i]
-	change(&e)
-	return r.with(i, e)
+	op := r.Operations[i]
+	change(&op)
+	return r.with(i, op)
 }
 
-// index finds the removal of a host or, if there is none, of a member with no host.
-func (r Record) index(host string, member MemberID) int {
-	return slices.IndexFunc(r.Removals, func(e Removal) bool {
-		if host != "" {
-			return strings.EqualFold(e.Host, host)
-		}
-		return e.Host == "" && e.covers(member)
-	})
+// Gone reports whether the host has been seen without a member.
+func (op Operation) Gone() bool { return op.Phase == MemberGone || op.Phase == HostOff }
+
+// irrevocable reports whether the operation may take effect, or has, whatever anybody does now.
+func (op *Operation) irrevocable() bool { return op.Phase != Preparing }
+
+// claimed reports whether we have set out to change its present member. A removal can be
+// irrevocable without that, if somebody else removed the member.
+func (op *Operation) claimed() bool { return !op.Claimed.IsZero() }
+
+func (op *Operation) annotated() bool { return !op.notes.Annotated.IsZero() }
+
+// begun reports whether the target was ever found. An operation that only times a wait
+// may have a mistyped name.
+func (op *Operation) begun() bool { return op.ClusterID != 0 || op.NodeUID != "" || op.irrevocable() }
+
+func (op *Operation) covers(id MemberID) bool {
+	return id != 0 && (op.Member == id || slices.Contains(op.notes.Former, id))
 }
 
-// with returns a copy in which e replaces entry i, or is added if i is negative.
-func (r Record) with(i int, e Removal) Record {
-	r.Removals = slices.Clone(r.Removals)
-	if i < 0 {
-		r.Removals = append(r.Removals, e)
-	} else {
-		r.Removals[i] = e
+func (op *Operation) object() Object {
+	if op.Host != "" {
+		return hostObject(op.Host)
 	}
-	return r
+	return memberObject(op.Member)
 }
 
-// without returns a copy that lacks entry i, if there is one.
-func (r Record) without(i int) Record {
-	if i >= 0 {
-		r.Removals = slices.Concat(r.Removals[:i], r.Removals[i+1:])
+// start returns the clock of a wait for the given reason. Each new reason starts it again.
+// One that comes back with no progress in between does not, or two that alternate would
+// never reach a deadline.
+func (c clock) start(reason Reason, now time.Time) clock {
+	if slices.Contains(c.Reasons, reason) {
+		return c
 	}
-	return r
-}
-
-func (e *Removal) covers(id MemberID) bool {
-	return id != 0 && (e.Member == id || slices.Contains(e.Former, id))
-}
-
-func (e *Removal) claimed() bool { return !e.Claimed.IsZero() }
-
-// begun reports whether the target was ever found. An entry that only times a wait
-// may hold a mistyped name.
-func (e *Removal) begun() bool { return e.ClusterID != 0 || e.NodeUID != "" || e.committed() }
-
-// committed reports whether the removal is past the point where it can be called off.
-func (e *Removal) committed() bool { return e.claimed() || e.Gone }
-
-func (e *Removal) object() Object {
-	if e.Host != "" {
-		return hostObject(e.Host)
+	// A time with no reason is from format version 1, and stands for the wait that is still going on.
+	if len(c.Reasons) > 0 || c.Since.IsZero() {
+		c.Since = now
 	}
-	return memberObject(e.Member)
+	return clock{c.Since, slices.Concat(c.Reasons, []Reason{reason})}
 }
+
+// progress stops the clock, so that the next wait has the whole deadline.
+func (op *Operation) progress() { op.wait = clock{} }

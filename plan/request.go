@@ -1,9 +1,6 @@
 package plan
 
-import (
-	"cmp"
-	"time"
-)
+import "time"
 
 // Request names what is to be removed, and which steps the caller keeps for itself.
 type Request struct {
@@ -26,47 +23,27 @@ type Request struct {
 	// has a Node. The plan then checks, moves leadership and ends as [HandedOver].
 	OwnerRemoves bool `json:"ownerRemoves,omitempty"`
 
+	// Deferral says that the caller is not ready for the member to go.
+	Deferral *Deferral `json:"deferral,omitempty"`
+	// SpareMachines refuses a host that has a Machine, for a caller that is not its controller.
+	SpareMachines bool `json:"spareMachines,omitempty"`
+	// Unwatched states that nobody will go on planning until the host is stopped. It
+	// refuses a server that would join again, where that could cost quorum.
+	Unwatched bool `json:"unwatched,omitempty"`
+
 	// HostStopped states that the host is off for good. It is refused while its member answers.
 	HostStopped bool `json:"hostStopped,omitempty"`
 	// Teardown states that the whole cluster is being deleted. Nothing is checked.
 	Teardown bool `json:"teardown,omitempty"`
 }
 
-// Policy adds to the safety rules, none of which it can turn off. The zero value
-// is the default.
-type Policy struct {
-	// MinVoters is the fewest voters that may remain. Like the next two rules it
-	// does not hold up a member that is down, since that blocks its replacement.
-	MinVoters int `json:"minVoters,omitempty"`
-	// ReplaceFirst is the number of healthy voters that must remain. A removal
-	// waits until enough replacements vote.
-	ReplaceFirst int `json:"replaceFirst,omitempty"`
-	// AllHealthy holds a healthy voter while any other voter is not healthy.
-	AllHealthy bool `json:"allHealthy,omitempty"`
-
-	// AllowBlindTwoToOne lets [NodesOnly] evidence take a cluster from two voters
-	// to one, although it cannot move leadership or see a frozen survivor.
-	AllowBlindTwoToOne bool `json:"allowBlindTwoToOne,omitempty"`
-	// AllowEndpointHost lets the host go that the [ClusterEndpoint] points at, for a
-	// caller that moves the address itself. It also lets a host go although the name of
-	// an endpoint does not resolve, and so might lead to it.
-	AllowEndpointHost bool `json:"allowEndpointHost,omitempty"`
-
-	// WaitDeadline is how long a removal waits without progress before it is
-	// Blocked. The default is 10 minutes.
-	WaitDeadline time.Duration `json:"waitDeadline,omitempty"`
-	// RequestDeadline is how long the distro's controller has to act before the
-	// member is removed by ID. The default is 10 seconds.
-	RequestDeadline time.Duration `json:"requestDeadline,omitempty"`
-	// Grace is how long a member must be seen unclaimed and dead before the sweep
-	// removes it. The default is 5 minutes; a kubeadm join gives up after 2.
-	Grace time.Duration `json:"grace,omitempty"`
-}
-
-// WithDefaults returns the policy with its zero durations filled in.
-func (p Policy) WithDefaults() Policy {
-	p.WaitDeadline = cmp.Or(p.WaitDeadline, 10*time.Minute)
-	p.RequestDeadline = cmp.Or(p.RequestDeadline, 10*time.Second)
-	p.Grace = cmp.Or(p.Grace, 5*time.Minute)
-	return p
+// Deferral makes a removal wait for the caller's own drain or hooks. It is passed over when
+// waiting would do harm, as for a dead member whose kubelet will finish no drain.
+type Deferral struct {
+	// Why is what the caller waits for, and Since is when that last made progress.
+	Why   Finding   `json:"why"`
+	Since time.Time `json:"since,omitzero"`
+	// Yields says that the caller cannot keep the host any longer, so that a removal which
+	// would wait is left to its owner, and ends as [HandedOver].
+	Yields bool `json:"yields,omitempty"`
 }

@@ -26,7 +26,7 @@ func (r *removal) peers() []peer {
 	if r.seat != nil {
 		return r.seat.peers
 	}
-	return r.entry.peers()
+	return r.op.peers()
 }
 
 func (r *removal) ownAddresses() []string {
@@ -35,7 +35,9 @@ func (r *removal) ownAddresses() []string {
 
 // takenBy returns the live host or member, other than the target, that has the address.
 func (r *removal) takenBy(a string) Object {
-	if address.IsLocal(a) || r.host != nil && r.seat != nil && r.seat.Health == Healthy && r.seat.at(a) {
+	// The target's own member answers there, so the address is still its own.
+	vouchedFor := r.host != nil && r.seat != nil && r.seat.Health == Healthy && r.seat.at(a)
+	if address.IsLocal(a) || vouchedFor {
 		return Object{}
 	}
 	for i := range r.Hosts {
@@ -44,7 +46,8 @@ func (r *removal) takenBy(a string) Object {
 			continue
 		}
 		// A Node goes on saying Ready for a while after its host has died.
-		if s := r.seatOf(h); s == nil || !s.dead || r.outlivesMember(h) || !s.at(a) {
+		s := r.seatOf(h)
+		if diedThere := s != nil && s.dead && s.at(a) && !r.outlivesMember(h); !diedThere {
 			return hostObject(h.Name)
 		}
 	}
@@ -54,11 +57,13 @@ func (r *removal) takenBy(a string) Object {
 	return Object{}
 }
 
-// checkAddress holds every step against a host whose own address another has taken. That
+// checkAddress stops every step against a host whose own address another has taken. That
 // is the one that its member used, or else its first: hosts may well share a second, such
 // as a bridge's. A Machine is stopped by its name, so there addresses do not matter.
 func (r *removal) checkAddress() *obstacle {
-	if r.hostStopped() || r.host != nil && r.host.Machine != "" && r.Inventoried || r.host == nil && !r.mayReturn() {
+	stoppedByName := r.host != nil && r.host.Machine != "" && r.Inventoried
+	nothingToStop := r.hostStopped() || r.host == nil && !r.mayReturn()
+	if stoppedByName || nothingToStop {
 		return nil
 	}
 	all := r.addresses()
@@ -76,8 +81,8 @@ func (r *removal) checkAddress() *obstacle {
 	if other.Kind == memberObject(0).Kind {
 		owner = "member " + owner
 	}
-	o := blocked(AddressReused, other, "make sure that "+r.name()+" itself is off, then say that it is stopped",
-		fmt.Sprintf("the address of %s, %s, now belongs to %s, so nothing is sent there", r.name(), all[i], owner))
+	o := blocked(AddressReused, other, fmt.Sprintf("the address of %s, %s, now belongs to %s, so nothing is sent there", r.name(), all[i], owner),
+		"make sure that "+r.name()+" itself is off, then say that it is stopped")
 	if r.host != nil && r.host.kubeletUp() {
 		o.verdict = Wait // One of the two will soon stop saying Ready.
 	}

@@ -23,15 +23,13 @@ func ScaleDown(state State, n int, policy Policy) (Plan, error) {
 		return Plan{}, err
 	}
 	p := v.newPlan()
-	check := v.checkEvidence
-	switch {
-	case v.ExternalDatastore:
-		check = v.checkHosts
-	case v.Evidence == Saved:
-		check = v.checkMembers // Without Nodes, the victims are given by ID.
+	v.recordUntouched = true
+	o := v.checkOwnEvidence()
+	if v.ownsMembers && v.gapsExpected {
+		o = firstObstacle(v, strangerRules, etcdRules) // Without Nodes, the victims are given by ID.
 	}
-	if o := check(); o != nil {
-		return v.hold(p, o), nil
+	if o != nil {
+		return v.conclude(p, o), nil
 	}
 	victims, err := v.chooseVictims(n)
 	if err != nil {
@@ -48,7 +46,6 @@ func ScaleDown(state State, n int, policy Policy) (Plan, error) {
 	}
 	p.Verdict, p.Reason = Proceed, Safe
 	p.Message = fmt.Sprintf("scaling to %d is safe, and takes %s", n, count(len(victims), "removal"))
-	var held *obstacle
 	for i, req := range p.Victims {
 		r, err := resolve(&state, req, policy)
 		if err != nil {
@@ -59,18 +56,16 @@ func ScaleDown(state State, n int, policy Policy) (Plan, error) {
 		if i == 0 {
 			p.Host, p.Member = one.Host, one.Member
 		}
-		held = cmp.Or(held, r.check())
+		o = cmp.Or(o, r.check())
 		p.Steps, p.After = append(p.Steps, one.Steps...), one.After
 		p.ReturnCostsQuorum = p.ReturnCostsQuorum || one.ReturnCostsQuorum
+		p.Findings = append(p.Findings, r.leaseRemarks()...)
 		state = r.forecast()
 	}
-	if held != nil {
-		p = v.hold(p, held)
-		if p.Record = v.record; held.voidsSteps() {
-			p.Steps = nil
-		}
+	if o != nil && o.voidsSteps() {
+		p.Steps = nil
 	}
-	return p, nil
+	return v.conclude(p, o), nil
 }
 
 // candidate is something that a scale-down could remove.
@@ -78,8 +73,11 @@ type candidate struct {
 	request Request
 	id      MemberID
 	// host is the zero value for a member that has none.
-	host                                              Host
-	learner, stale, dead, down, leader, mayGo, counts bool
+	host Host
+	// stale: it is a leftover or a stalled learner. failing: it fails our probe.
+	stale, failing, down      bool
+	learner, leader, reliable bool
+	removalPending            bool
 }
 
 func (c candidate) wanted() bool { return c.stale || c.down || c.host.Life != Running || c.host.Marked }
@@ -87,20 +85,22 @@ func (c candidate) wanted() bool { return c.stale || c.down || c.host.Life != Ru
 func (v *view) candidates() []candidate {
 	var all []candidate
 	for i := range v.Hosts {
-		if h := v.Hosts[i]; v.ExternalDatastore && h.APIServer {
-			all = append(all, candidate{request: Request{Host: h.Name}, host: h, down: h.API == Unhealthy || h.kubeletDown() || v.leaving(&h)})
+		if h := v.Hosts[i]; !v.ownsMembers && h.APIServer {
+			down := h.API == Unhealthy || h.kubeletDown() || v.leaving(&h)
+			all = append(all, candidate{request: Request{Host: h.Name}, host: h, down: down})
 		}
 	}
 	for s := range v.all() {
 		c := candidate{
-			request: Request{Member: s.ID}, id: s.ID, learner: s.Role == Learner, leader: s.ID != 0 && s.ID == v.Etcd.Leader,
-			stale: v.leftover(s) || s.Role == Learner && v.stalled(s),
-			dead:  s.Health == Unreachable || s.Health == Unhealthy, down: v.down(s), mayGo: s.mayGo, counts: s.counts,
+			request: Request{Member: s.ID}, id: s.ID, learner: s.Role == Learner, leader: v.leads(s),
+			stale:   v.leftover(s) || s.Role == Learner && v.stalled(s),
+			failing: s.Health == Unreachable || s.Health == Unhealthy, down: v.down(s),
+			removalPending: s.may(remove), reliable: s.reliable(),
 		}
 		if s.host != nil {
 			c.request, c.host = Request{Host: s.host.Name}, *s.host
 		}
-		if !v.ExternalDatastore && (!c.learner || c.stale) {
+		if v.ownsMembers && (!c.learner || c.stale) {
 			all = append(all, c)
 		}
 	}
@@ -126,7 +126,7 @@ func (v *view) chooseVictims(n int) ([]candidate, error) {
 		rest = slices.Delete(rest, i, i+1)
 	}
 	order := func(c candidate) []int {
-		return ranks(!c.stale && !c.dead, !c.down, c.counts, c.leader, c.host.JoinTarget)
+		return ranks(!c.stale && !c.failing, !c.down, c.reliable, c.leader, c.host.JoinTarget)
 	}
 	slices.SortStableFunc(victims, func(a, b candidate) int { return slices.Compare(order(a), order(b)) })
 	return victims, nil
@@ -139,7 +139,7 @@ func rank(all []candidate) {
 		inDomain[c.host.FailureDomain]++
 	}
 	need := func(c candidate) []int {
-		return ranks(!c.stale, !c.dead, !c.down, c.host.Life == Running && !c.mayGo, !c.host.Marked)
+		return ranks(!c.stale, !c.failing, !c.down, c.host.Life == Running && !c.removalPending, !c.host.Marked)
 	}
 	cost := func(c candidate) []int { return ranks(c.leader || c.host.JoinTarget, c.leader, c.host.Name == "") }
 	slices.SortStableFunc(all, func(a, b candidate) int {
@@ -162,7 +162,7 @@ func firstRemovable(state State, ranked []candidate, policy Policy) (int, State,
 		if err != nil {
 			return 0, State{}, err
 		}
-		if c.wanted() || r.checkAPI() == nil && (r.seat == nil || r.checkQuorum() == nil) {
+		if c.wanted() || !r.needed() {
 			return i, r.forecast(), nil
 		}
 		if i == 0 {
@@ -172,17 +172,25 @@ func firstRemovable(state State, ranked []candidate, policy Policy) (int, State,
 	return 0, fallback, nil
 }
 
+// needed reports whether quorum or the API depends on the target.
+func (r *removal) needed() bool {
+	if r.servesAPI() && cmp.Or(r.checkLastAPIServer(), r.checkEndpoints()) != nil {
+		return true
+	}
+	return r.votes() && !r.remaining().safe()
+}
+
 // forecast returns the state as it will be once the removal has finished.
 func (r *removal) forecast() State {
 	next := *r.State
-	next.Record = r.record.without(r.index)
+	next.Record, next.Attempts = r.record.without(r.index), nil
 	if r.host != nil {
 		next.Hosts = slices.DeleteFunc(slices.Clone(next.Hosts), func(h Host) bool { return h.Name == r.host.Name })
 	}
 	if r.seat == nil {
 		return next
 	}
-	if move, ok := r.handover(); ok {
+	if move, ok := r.leaderMove(); ok {
 		next.Etcd.Leader = move.To
 	} else if heir := r.heir(); heir != nil && next.Etcd.Leader == r.seat.ID {
 		next.Etcd.Leader = heir.ID

@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"slices"
 	"strconv"
@@ -21,13 +22,24 @@ import (
 // "cluster" starts afresh from the servers listed under it, and "change" alters or adds
 // some; [script.apply] has the words that describe one. The nth server has member ID n
 // and address 10.0.0.n. The other commands are the package's functions. With "store",
-// the plan's record is kept for the commands that follow.
+// the plan's record is kept for the commands that follow. "step" and "record" say what
+// came of the last plan's first step, and of storing its record.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/scripts", func(t *testing.T, path string) {
 		s := &script{}
 		datadriven.RunTest(t, path, s.run)
 	})
+	if all := !strings.Contains(flag.Lookup("test.run").Value.String(), "/"); all {
+		for _, name := range plan.RuleNames() {
+			if !decided[name] {
+				t.Errorf("the rule %s gives the verdict in no script", name)
+			}
+		}
+	}
 }
+
+// decided has the rules that have given a verdict.
+var decided = map[string]bool{}
 
 var traits = map[string]plan.Traits{
 	"kubeadm": {},
@@ -59,6 +71,13 @@ func (a args) text(key string) (value string) {
 	return value
 }
 
+func (a args) textOr(key, otherwise string) string {
+	if !a.HasArg(key) {
+		return otherwise
+	}
+	return a.text(key)
+}
+
 func (a args) number(key string) int {
 	n, _ := strconv.Atoi(a.text(key))
 	return n
@@ -69,7 +88,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	switch d.Cmd {
 	case "cluster":
 		*s = script{state: plan.State{
-			Now: start, Traits: traits[d.CmdArgs[0].Key], Evidence: plan.Evidence(a.text("evidence")), HostsKnown: true,
+			Now: start, Traits: traits[d.CmdArgs[0].Key], Evidence: plan.Evidence(a.textOr("evidence", "live")), HostsKnown: true,
 			Etcd: plan.Etcd{ClusterID: 0xc1, Linearizable: true, AlarmsKnown: true},
 		}}
 		s.state.KeepsNames = s.state.Traits.RemovalByRequest
@@ -87,9 +106,11 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 		})
 	}
 
-	before := roundTrip(t, s.state)
-	p, err := s.plan(a, s.state)
-	if diff := cmp.Diff(before, s.state, cmpopts.EquateEmpty()); diff != "" {
+	state := s.state
+	state.Attempts = s.attempts(a)
+	before := roundTrip(t, state)
+	p, err := s.plan(a, state)
+	if diff := cmp.Diff(before, state, cmpopts.EquateEmpty()); diff != "" {
 		d.Fatalf(t, "the state was changed, or did not survive JSON:\n%s", diff)
 	}
 	if err != nil {
@@ -98,6 +119,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	if replayed, _ := s.plan(a, before); !cmp.Equal(p, roundTrip(t, replayed), cmpopts.EquateEmpty()) {
 		d.Fatalf(t, "replaying from JSON gives another plan:\n%s", cmp.Diff(p, roundTrip(t, replayed), cmpopts.EquateEmpty()))
 	}
+	decided[p.Rule] = true
 	if s.last = p; d.HasArg("confirm") {
 		s.confirmed = p.Confirmation()
 	}
@@ -110,6 +132,18 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	return describePlan(p, d.HasArg("brief"))
 }
 
+// attempts are the outcomes given for the last plan's first step, and for storing the record.
+func (s *script) attempts(a args) (attempts []plan.Attempt) {
+	why := plan.Finding{Message: "the cause"}
+	if a.HasArg("step") {
+		attempts = append(attempts, plan.Attempt{Step: s.last.Steps[0], Outcome: plan.Outcome(a.text("step")), At: s.state.Now, Why: why, Left: a.number("left")})
+	}
+	if a.HasArg("record") {
+		attempts = append(attempts, plan.Attempt{Outcome: plan.Outcome(a.text("record")), Why: why})
+	}
+	return attempts
+}
+
 func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
 	policy := plan.Policy{
 		MinVoters: a.number("min-voters"), ReplaceFirst: a.number("replace-first"), AllHealthy: a.HasArg("all-healthy"),
@@ -119,6 +153,11 @@ func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
 		Host: a.text("host"), Member: plan.MemberID(a.number("member")), NodeUID: a.text("uid"),
 		SkipDrain: a.HasArg("skip-drain"), ShiftTraffic: a.HasArg("shift-traffic"), KeepNode: a.HasArg("keep-node"),
 		OwnerRemoves: a.HasArg("owner-removes"), HostStopped: a.HasArg("host-stopped"), Teardown: a.HasArg("teardown"),
+	}
+	req.SpareMachines, req.Unwatched = a.HasArg("spare-machines"), a.HasArg("unwatched")
+	if a.HasArg("deferred") {
+		why := plan.Finding{Reason: plan.Reason(a.text("deferred")), Message: "the caller is not ready", Remedy: "wait"}
+		req.Deferral = &plan.Deferral{Why: why, Since: start, Yields: a.HasArg("yields")}
 	}
 	if a.HasArg("confirmed") {
 		req.Confirmed = s.confirmed
@@ -187,10 +226,18 @@ func (s *script) change(a args) {
 		case "published-problem":
 			st.PublishedProblem = value
 		case "drained":
-			st.Record = st.Record.Finish(plan.Step{Kind: plan.Drain, Host: value})
+			s.attempted(a, plan.Attempt{Step: plan.Step{Kind: plan.Drain, Host: value}, Outcome: plan.Finished}, value)
 			s.apply(value, "empty", "")
 		case "move-failed":
-			st.Record = st.Record.MoveFailed(s.last, s.last.Steps[0], st.Now)
+			s.attempted(a, plan.Attempt{Step: s.last.Steps[0], Outcome: plan.Ineffective, At: st.Now}, s.last.Host)
+		case "operation":
+			st.Record.Operations = append(st.Record.Operations, plan.Operation{
+				Kind: plan.OperationKind(arg.Vals[0]), Host: arg.Vals[1], Phase: plan.Claimed, Claimed: st.Now,
+			})
+		case "no-clock":
+			st.Now = time.Time{}
+		case "unobserved":
+			st.Unobserved, st.HostsProblem = plan.Unobserved(strings.ReplaceAll(value, "-", " ")), "no route"
 		case "kubeadm", "k3s", "rke2", "evidence":
 		default:
 			a.Fatalf(a.t, "unknown argument %s", arg.Key)
@@ -207,6 +254,14 @@ func (s *script) change(a args) {
 				a.Fatalf(a.t, "unknown word %s", word)
 			}
 		}
+	}
+}
+
+// attempted has the record note what came of a step of a host's removal.
+func (s *script) attempted(a args, attempt plan.Attempt, host string) {
+	record, err := plan.Noted(s.state, host, attempt)
+	if s.state.Record = record; err != nil {
+		a.Fatalf(a.t, "%v", err)
 	}
 }
 
@@ -244,49 +299,51 @@ func (s *script) apply(name, key, value string) bool {
 	}
 	dropMember := func() { st.Etcd.Members = slices.DeleteFunc(st.Etcd.Members, isMember) }
 	do, known := map[string]func(){
-		"leader":      func() { st.Etcd.Leader = id },
-		"learner":     func() { m.Role = plan.Learner },
-		"role":        func() { m.Role = plan.Role(value) },
-		"unstarted":   func() { m.Name, m.Health = "", plan.Unreachable },
-		"health":      func() { m.Health, m.Contact = plan.Health(strings.TrimSuffix(value, "unknown")), "" },
-		"dead":        func() { m.Health, m.Contact = plan.Unreachable, plan.OutOfContact },
-		"silent":      func() { m.Health, m.Contact = plan.Unreachable, "" },
-		"heard":       func() { m.Health, m.Contact = plan.Unknown, plan.InContact },
-		"silence":     func() { m.Silence = value },
-		"client":      func() { m.ClientURLs = []string{"https://" + value} },
-		"advertises":  func() { h.APIAddress = value },
-		"any-member":  func() { h.AnyMember = true },
-		"machine":     func() { h.Machine = name },
-		"founder":     func() { h.JoinTarget, h.Founder = true, true },
-		"empty":       func() { h.Node.Drained = value != "no" },
-		"named":       func() { m.Name = value },
-		"peer":        func() { m.PeerURLs = []string{"https://" + value + ":2380"} },
-		"peer-url":    func() { m.PeerURLs = []string{value} },
-		"no-member":   dropMember,
-		"no-host":     func() { st.Hosts = slices.DeleteFunc(st.Hosts, isHost) },
-		"no-node":     func() { h.Node, h.NodeName, h.API, h.MemberName, h.MemberAddress = nil, "", plan.Unknown, "", "" },
-		"etcd-only":   func() { h.APIServer = false },
-		"api-only":    func() { h.Etcd, h.MemberName, h.MemberAddress = false, "", ""; dropMember() },
-		"worker":      func() { h.Etcd, h.APIServer, h.MemberName, h.MemberAddress = false, false, "", ""; dropMember() },
-		"address":     func() { h.Addresses = strings.FieldsFunc(value, func(r rune) bool { return r == ',' }) },
-		"says":        func() { h.MemberName = value },
-		"says-at":     func() { h.MemberAddress = value },
-		"api":         func() { h.API = plan.Health(value) },
-		"life":        func() { h.Life = plan.Life(value) },
-		"created-now": func() { h.Created = st.Now },
-		"marked":      func() { h.Marked = true },
-		"zone":        func() { h.FailureDomain = value },
-		"join-target": func() { h.JoinTarget = true },
-		"dependants":  func() { h.Dependants = strings.FieldsFunc(value, func(r rune) bool { return r == ',' }) },
-		"restarting":  func() { h.Restarting = value != "no" },
-		"not-ready":   func() { h.Node.Kubelet, h.API = plan.Unreachable, plan.Unknown },
-		"cordoned":    func() { h.Node.Cordoned = value != "no" },
-		"uid":         func() { h.Node.UID = value },
-		"deleted":     func() { h.Node.Deleted = st.Now },
-		"held-by":     func() { h.Node.Finalizers, h.Node.OtherFinalizers = nil, []string{value} },
-		"requested":   func() { h.Node.Requested = value != "no" },
-		"acked":       func() { h.Node.Acknowledged = value },
-		"failing":     func() { h.Node.MemberFailing = true },
+		"leader":        func() { st.Etcd.Leader = id },
+		"learner":       func() { m.Role = plan.Learner },
+		"role":          func() { m.Role = plan.Role(value) },
+		"unstarted":     func() { m.Name, m.Health = "", plan.Unreachable },
+		"health":        func() { m.Health, m.Contact = plan.Health(strings.TrimSuffix(value, "unknown")), "" },
+		"dead":          func() { m.Health, m.Contact = plan.Unreachable, plan.OutOfContact },
+		"silent":        func() { m.Health, m.Contact = plan.Unreachable, "" },
+		"heard":         func() { m.Health, m.Contact = plan.Unknown, plan.InContact },
+		"silence":       func() { m.Silence = value },
+		"client":        func() { m.ClientURLs = []string{"https://" + value} },
+		"advertises":    func() { h.APIAddress = value },
+		"any-member":    func() { h.AnyMember = true },
+		"machine":       func() { h.Machine = name },
+		"founder":       func() { h.JoinTarget, h.Founder = true, true },
+		"empty":         func() { h.Node.Drained = value != "no" },
+		"named":         func() { m.Name = value },
+		"peer":          func() { m.PeerURLs = []string{"https://" + value + ":2380"} },
+		"peer-url":      func() { m.PeerURLs = []string{value} },
+		"no-member":     dropMember,
+		"no-host":       func() { st.Hosts = slices.DeleteFunc(st.Hosts, isHost) },
+		"no-node":       func() { h.Node, h.NodeName, h.API, h.MemberName, h.MemberAddress = nil, "", plan.Unknown, "", "" },
+		"etcd-only":     func() { h.APIServer = false },
+		"api-only":      func() { h.Etcd, h.MemberName, h.MemberAddress = false, "", ""; dropMember() },
+		"worker":        func() { h.Etcd, h.APIServer, h.MemberName, h.MemberAddress = false, false, "", ""; dropMember() },
+		"address":       func() { h.Addresses = strings.FieldsFunc(value, func(r rune) bool { return r == ',' }) },
+		"says":          func() { h.MemberName = value },
+		"says-at":       func() { h.MemberAddress = value },
+		"api":           func() { h.API = plan.Health(value) },
+		"life":          func() { h.Life = plan.Life(value) },
+		"created-now":   func() { h.Created = st.Now },
+		"leases":        func() { h.Leases = strings.Split(value, ",") },
+		"marked":        func() { h.Marked = true },
+		"zone":          func() { h.FailureDomain = value },
+		"join-target":   func() { h.JoinTarget = true },
+		"dependants":    func() { h.Dependants = strings.FieldsFunc(value, func(r rune) bool { return r == ',' }) },
+		"restarting":    func() { h.Restarting = value != "no" },
+		"not-ready":     func() { h.Node.Kubelet, h.API = plan.Unreachable, plan.Unknown },
+		"cordoned":      func() { h.Node.Cordoned = value != "no" },
+		"uid":           func() { h.Node.UID = value },
+		"deleted":       func() { h.Node.Deleted = st.Now },
+		"held-by":       func() { h.Node.Finalizers, h.Node.OtherFinalizers = nil, []string{value} },
+		"requested":     func() { h.Node.Requested = value != "no" },
+		"requested-for": func() { h.Node.RequestedFor, _ = plan.ParseMemberID(value) },
+		"acked":         func() { h.Node.Acknowledged = value },
+		"failing":       func() { h.Node.MemberFailing = true },
 	}[key]
 	if known {
 		do()

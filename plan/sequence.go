@@ -7,11 +7,15 @@ import (
 )
 
 // steps lists all that remains of the removal.
-func (r *removal) steps() []Step {
+func (r *removal) steps() []Step { return r.sequence(!r.req.SkipDrain) }
+
+// sequence puts the steps in order. The drain normally leads, because removing the member
+// cuts off the host's API server, and with it the kubelet that has to stop the pods.
+func (r *removal) sequence(drain bool) []Step {
 	if r.memberFirst() {
-		return slices.Concat(r.memberSteps(), r.nameSteps(), r.vacateSteps(r.cutOffWithoutMember()), r.hostSteps())
+		return slices.Concat(r.memberSteps(), r.nameSteps(), r.vacateSteps(drain, r.cutOffWithoutMember()), r.hostSteps())
 	}
-	return slices.Concat(r.vacateSteps(r.hostStopped()), r.memberSteps(), r.nameSteps(), r.hostSteps())
+	return slices.Concat(r.vacateSteps(drain, r.hostStopped()), r.memberSteps(), r.nameSteps(), r.hostSteps())
 }
 
 // cutOffWithoutMember reports whether the target's kubelet is of no use once its member has gone.
@@ -20,44 +24,50 @@ func (r *removal) cutOffWithoutMember() bool {
 }
 
 // memberFirst reports whether nothing is gained by draining before the member goes.
-// Normally the drain leads, because removing the member cuts off the host's API
-// server and with it the kubelet.
 func (r *removal) memberFirst() bool {
+	h, s := r.host, r.seat
 	switch {
-	case r.host == nil:
+	case h == nil:
 		return true
-	case r.host.requested() && !r.entry.Requested.IsZero() && (r.seat == nil || r.byRequest()):
-		return true // It is the controller's turn. Once it is ours again, the Node is looked at first.
+	case r.controllersTurn():
+		return true // Once it is our turn again, the Node is looked at first.
 	case r.returned():
 		// It must go at once. But pods that have come back to a working Node go first, if quorum can wait.
-		return r.seat.dead || r.seat.Health == Unhealthy || r.seat.Role == Learner || r.host.kubeletDown() || r.urgent()
-	case r.seat == nil:
+		broken := s.dead || s.Health == Unhealthy || s.Role == Learner || h.kubeletDown()
+		return broken || r.urgent()
+	case s == nil:
 		return r.lostMember()
 	}
 	// A dead voter blocks its replacement's join, and a dead kubelet finishes no drain.
-	return r.targetDown() && (r.host.Node == nil || r.host.kubeletDown() || r.hostStopped() || r.leaving(r.host))
+	noKubelet := h.Node == nil || h.kubeletDown() || r.hostStopped() || r.leaving(h)
+	return r.targetDown() && noKubelet
+}
+
+// controllersTurn reports whether our annotation is on the Node, and the distro may still act on it.
+func (r *removal) controllersTurn() bool {
+	return r.host.annotated() && r.op.annotated() && (r.seat == nil || r.byAnnotation())
 }
 
 // lostMember reports whether the target should have a member and has none.
 func (r *removal) lostMember() bool {
-	return r.seat == nil && (r.host == nil || r.entry.Member != 0 || r.host.Etcd)
+	return r.seat == nil && (r.host == nil || r.op.Member != 0 || r.host.Etcd)
 }
 
-func (r *removal) vacateSteps(kubeletCutOff bool) []Step {
-	h := r.host
+func (r *removal) vacateSteps(drain, kubeletCutOff bool) []Step {
+	h, n := r.host, r.op.notes
 	if h == nil {
 		return nil
 	}
 	var steps []Step
 	// Pods can come to a Node for as long as its host runs, whatever the record says.
-	over := r.entry.Drained && r.entry.Gone && r.hostStopped()
-	if h.Node != nil && !r.req.SkipDrain && !h.Node.Drained && !over {
-		steps = append(steps, Step{Kind: Drain, Host: h.Name, KubeletCutOff: kubeletCutOff, Recheck: r.entry.Drained})
+	emptyForGood := n.Drained && r.op.Gone() && r.hostStopped()
+	if drain && h.Node != nil && !h.Node.Drained && !emptyForGood {
+		steps = append(steps, Step{Kind: Drain, Host: h.Name, KubeletCutOff: kubeletCutOff, Recheck: n.Drained})
 	}
 	if len(h.Dependants) > 0 {
-		steps = append(steps, Step{Kind: MoveDependants, Host: h.Name, Successor: r.successor()})
+		steps = append(steps, Step{Kind: MoveDependants, Host: h.Name, Successor: r.successor(nil)})
 	}
-	if r.req.ShiftTraffic && h.APIServer && !r.entry.TrafficShifted {
+	if r.req.ShiftTraffic && h.APIServer && !n.TrafficShifted {
 		steps = append(steps, Step{Kind: ShiftTraffic, Host: h.Name})
 	}
 	return steps
@@ -66,51 +76,55 @@ func (r *removal) vacateSteps(kubeletCutOff bool) []Step {
 func (r *removal) memberSteps() []Step {
 	var steps []Step
 	var id MemberID
-	via := r.via()
+	via := r.healthySurvivor(r.seat)
 	if r.seat != nil {
 		id = r.seat.ID
-		if move, ok := r.handover(); ok {
-			steps = append(steps, move)
+		if move, ok := r.leaderMove(); ok {
+			steps, via = append(steps, move), move.To
 		}
 		switch {
 		case r.handsOver():
 			return steps
-		case !r.byRequest():
+		case !r.byAnnotation():
 			steps = append(steps, Step{Kind: RemoveMember, Member: id, Via: via})
-		case !r.host.requested() || r.entry.Requested.IsZero():
+		case !r.host.annotated() || !r.op.annotated():
 			steps = append(steps, Step{Kind: RequestRemoval, Host: r.host.Name, Member: id})
 		}
 		steps = append(steps, Step{Kind: VerifyAbsent, Member: id})
 	}
+	// etcd keeps a removed member's alarms, and they go on stopping writes. Another member's
+	// alarm protects data that is still in use, so it is never touched.
 	for _, a := range r.Etcd.Alarms {
-		if id != 0 && a.Member == id || r.entry.covers(a.Member) {
+		if targets := id != 0 && a.Member == id; targets || r.op.covers(a.Member) {
 			steps = append(steps, Step{Kind: DisarmAlarm, Member: a.Member, Via: via, Alarm: a.Kind})
 		}
 	}
 	return steps
 }
 
+// hostSteps stop the host before its Node is deleted, since a kubelet that runs may register again.
 func (r *removal) hostSteps() []Step {
 	if r.handsOver() {
 		return nil
 	}
 	var steps []Step
-	if !r.hostStopped() && (r.host != nil || r.mayReturn()) {
-		stop := Step{Kind: StopHost, Host: r.entry.Host}
+	h := r.host
+	if r.hostMayRun() && (h != nil || r.mayReturn()) {
+		stop := Step{Kind: StopHost, Host: r.op.Host}
 		if stop.Host == "" {
-			stop.Member = r.entry.Member
+			stop.Member = r.op.Member
 		}
 		steps = append(steps, stop)
 	}
-	if r.host == nil || r.host.Node == nil {
+	if h == nil || h.Node == nil {
 		return steps
 	}
-	deletes := !r.host.deleting() && !r.req.KeepNode
+	deletes := !h.deleting() && !r.req.KeepNode
 	if deletes {
-		steps = append(steps, Step{Kind: DeleteNode, Host: r.host.Name})
+		steps = append(steps, Step{Kind: DeleteNode, Host: h.Name})
 	}
-	if len(r.host.Node.Finalizers) > 0 && (deletes || r.host.deleting()) {
-		steps = append(steps, Step{Kind: ReleaseFinalizers, Host: r.host.Name})
+	if len(h.Node.Finalizers) > 0 && (deletes || h.deleting()) {
+		steps = append(steps, Step{Kind: ReleaseFinalizers, Host: h.Name})
 	}
 	return steps
 }
@@ -118,50 +132,57 @@ func (r *removal) hostSteps() []Step {
 // handsOver reports whether another controller will remove the member. None of them
 // removes one whose host has no Node, or one of an external etcd.
 func (r *removal) handsOver() bool {
-	return r.req.OwnerRemoves && r.seat != nil && r.host != nil && r.host.Node != nil && !r.ExternalDatastore
+	hasNode := r.host != nil && r.host.Node != nil
+	return r.req.OwnerRemoves && r.seat != nil && hasNode && r.ownsMembers
 }
 
-// byRequest reports whether the distro's controller is to remove the member.
-func (r *removal) byRequest() bool {
+// byAnnotation reports whether the distro's controller is to remove the member. That is
+// the way that the distro expects, so it is taken wherever it is as safe as going by ID.
+func (r *removal) byAnnotation() bool {
 	switch {
-	case r.Evidence == NodesOnly:
+	case !r.seesEtcd:
 		return r.host != nil
-	case !r.canRequest() || r.seat.Role == Learner || r.returned() || !strings.EqualFold(r.host.MemberName, r.seat.Name):
-		return false
-	case r.Traits.RequestStopsEtcd && !r.canSpare(r.seat):
-		return false
-	case r.find(func(s *seat) bool { return s.Name == "" }) != nil:
+	case !r.canAnnotate() || !strings.EqualFold(r.host.MemberName, r.seat.Name):
+		return false // The controller would find no member, or another.
+	case r.seat.Role == Learner || r.returned():
+		return false // It must go before it is promoted or its host is stopped.
+	case r.Traits.RequestStopsEtcd && !r.canSpare():
+		return false // It would be stopped while still a voter.
+	case r.some(func(s *seat) bool { return s.Name == "" }):
 		// The acknowledgement erases the Node's member name. k3s then takes that Node for
 		// the nameless member's, and some releases crash.
 		return false
 	}
-	// The controller also acknowledges a request for which it found no member.
-	answered := !r.entry.Requested.IsZero() && strings.EqualFold(r.host.Node.Acknowledged, r.seat.Name)
-	return !answered && !r.requestOverdue(r.policy.RequestDeadline)
+	// The controller also acknowledges an annotation for which it found no member.
+	answered := r.op.annotated() && strings.EqualFold(r.host.Node.Acknowledged, r.seat.Name)
+	return !answered && !r.annotationOverdue(r.policy.RequestDeadline)
 }
 
-// canRequest reports whether the Node has what the controller needs to find the member.
-func (r *removal) canRequest() bool {
+// canAnnotate reports whether the Node has what the controller needs to find the member.
+func (r *removal) canAnnotate() bool {
 	h := r.host
-	return r.Traits.RemovalByRequest && h != nil && h.Node != nil && !h.deleting() && h.MemberName != "" && h.MemberAddress != ""
+	if !r.Traits.RemovalByRequest || h == nil || h.Node == nil {
+		return false
+	}
+	return !h.deleting() && h.MemberName != "" && h.MemberAddress != ""
 }
 
-func (r *removal) requestOverdue(deadline time.Duration) bool {
-	return !r.entry.Requested.IsZero() && r.Now.Sub(r.entry.Requested) >= deadline
+func (r *removal) annotationOverdue(deadline time.Duration) bool {
+	return r.op.annotated() && r.Now.Sub(r.op.notes.Annotated) >= deadline
 }
 
 // mayReturn reports whether the target could add a member again while it runs: by
 // its distro's nature, or because its first join has not finished.
 func (r *removal) mayReturn() bool {
+	h, s := r.host, r.seat
 	switch {
-	case r.entry.MayReturn:
+	case r.op.MayReturn:
 		return true
-	case r.ExternalDatastore:
+	case !r.ownsMembers:
 		return false
-	case r.host == nil:
-		return r.Traits.Rejoins && r.seat != nil && !r.silent(r.seat)
+	case h == nil:
+		return r.Traits.Rejoins && s != nil && !r.silent(s)
 	}
-	h := r.host
-	joining := h.Node == nil && h.NodeName == "" || r.seat != nil && r.seat.Role == Learner
-	return (h.Etcd || r.seat != nil) && (r.Traits.Rejoins || joining)
+	joining := h.neverRegistered() || s != nil && s.Role == Learner
+	return (h.Etcd || s != nil) && (r.Traits.Rejoins || joining)
 }

@@ -2,17 +2,18 @@ package plan
 
 import "time"
 
-// State is one observation of a control plane. Its zero value proves nothing, and
-// so permits nothing.
+// State is one observation of a control plane, and what has come of the steps taken since
+// the record was stored. Its zero value proves nothing, and so permits nothing.
 type State struct {
-	// Now is when the observation was made. Every deadline is measured against it.
+	// Now is when the observation was made. Every deadline is measured against it, so
+	// it is required unless the record is empty and the plan claims nothing.
 	Now time.Time `json:"now,omitzero"`
 	// Distro is a label for people. No decision depends on it.
 	Distro   string   `json:"distro,omitempty"`
 	Traits   Traits   `json:"traits,omitzero"`
 	Evidence Evidence `json:"evidence,omitempty"`
 	// KeepsNames says that the distro takes a member's name off its Node as it acknowledges
-	// a request, that it can crash on such a Node, and that its adapter can put the name back.
+	// a removal annotation, that it can crash on such a Node, and that its adapter can put the name back.
 	KeepsNames bool `json:"keepsNames,omitempty"`
 	// ExternalDatastore says that the distro does not manage the datastore, which is an
 	// external etcd, SQLite or a SQL server. A member of it may still run on a server.
@@ -20,13 +21,13 @@ type State struct {
 
 	Etcd Etcd `json:"etcd"`
 
-	// Hosts must hold every control-plane host, and may hold workers.
+	// Hosts must list every control-plane host, and may list workers.
 	Hosts []Host `json:"hosts,omitempty"`
 	// HostsKnown says that the Nodes were read.
 	HostsKnown bool `json:"hostsKnown"`
 	// HostsProblem says why they were not.
 	HostsProblem string `json:"hostsProblem,omitempty"`
-	// Inventoried says that Hosts also holds every host that has no Node, as a
+	// Inventoried says that Hosts also lists every host that has no Node, as a
 	// list of Machines does.
 	Inventoried bool `json:"inventoried,omitempty"`
 
@@ -40,14 +41,37 @@ type State struct {
 	Unchecked []string `json:"unchecked,omitempty"`
 	// Record must have been read before Etcd was observed.
 	Record Record `json:"record,omitzero"`
+	// Attempts are what the record does not know yet, oldest first. Add one that did not
+	// finish only to the very state that its step was planned from.
+	Attempts []Attempt `json:"attempts,omitempty"`
+	// WaitingSince times a wait that the record cannot, as when it is out of reach.
+	WaitingSince time.Time `json:"waitingSince,omitzero"`
+
+	// Unobserved says why the caller has not looked at the cluster at all.
+	Unobserved Unobserved `json:"unobserved,omitempty"`
 }
+
+// Unobserved is a reason not to look at a cluster. [Remove] and [Sweep] answer from it alone.
+type Unobserved string
+
+// The reasons.
+const (
+	// ClusterPaused: its owner has told controllers to leave it alone.
+	ClusterPaused Unobserved = "paused"
+	// NeverStarted: its first server never brought it up, so it has no member.
+	NeverStarted Unobserved = "never started"
+	// BeingDeleted: the whole cluster is going, as with [Request.Teardown].
+	BeingDeleted Unobserved = "being deleted"
+	// NotConnected: no connection could be made. [State.HostsProblem] says why.
+	NotConnected Unobserved = "not connected"
+)
 
 // Traits are the ways in which a distro changes what is safe.
 type Traits struct {
 	// RemovalByRequest: a controller in the cluster removes a member when its
 	// Node is annotated or deleted.
 	RemovalByRequest bool `json:"removalByRequest,omitempty"`
-	// RequestStopsEtcd: the host stops its etcd on seeing the request, whether or
+	// RequestStopsEtcd: the host stops its etcd on seeing that annotation, whether or
 	// not the removal commits.
 	RequestStopsEtcd bool `json:"requestStopsEtcd,omitempty"`
 	// Rejoins: a running host whose member was removed joins again by itself.
@@ -56,114 +80,18 @@ type Traits struct {
 	SuffixedNames bool `json:"suffixedNames,omitempty"`
 }
 
-// Evidence says where a [State] came from.
+// Evidence says where a [State] came from. The zero value earns the allowances of no kind.
 type Evidence string
 
 // The kinds of evidence, strongest first.
 const (
 	// Live evidence was just read from etcd and Kubernetes.
-	Live Evidence = ""
+	Live Evidence = "live"
 	// Saved evidence was read from files, which may have been written minutes apart.
 	Saved Evidence = "saved"
 	// NodesOnly evidence has no view of etcd: members are inferred from Nodes.
 	NodesOnly Evidence = "nodes-only"
 )
-
-// Etcd is what etcd said about itself.
-type Etcd struct {
-	ClusterID ClusterID `json:"clusterID,omitempty"`
-	// Leader is zero when there is none, or none is known.
-	Leader  MemberID `json:"leader,omitempty"`
-	Members []Member `json:"members,omitempty"`
-	// Linearizable says that a quorum confirmed Members. Otherwise the list is one
-	// member's memory, good only for diagnosis.
-	Linearizable bool    `json:"linearizable"`
-	Alarms       []Alarm `json:"alarms,omitempty"`
-	// AlarmsKnown tells "no alarms" from "not asked".
-	AlarmsKnown bool `json:"alarmsKnown"`
-	// Answered are the URLs at which this cluster answered, which may be a balancer's.
-	Answered []string `json:"answered,omitempty"`
-	// Strangers are endpoints that answered for another cluster, which may have the same ID.
-	Strangers []Stranger `json:"strangers,omitempty"`
-	// Problem says why Members is empty, or how the evidence contradicts itself.
-	// While it is set, nothing is changed.
-	Problem string `json:"problem,omitempty"`
-}
-
-// Member is one entry of etcd's member list, with the result of probing it.
-type Member struct {
-	ID MemberID `json:"id"`
-	// Name is empty until the member has started once.
-	Name       string   `json:"name,omitempty"`
-	PeerURLs   []string `json:"peerURLs,omitempty"`
-	ClientURLs []string `json:"clientURLs,omitempty"`
-	Role       Role     `json:"role,omitempty"`
-	Health     Health   `json:"health,omitempty"`
-	// Detail says why the member is not Healthy.
-	Detail string `json:"detail,omitempty"`
-	// Contact is what its peers say of it. They are asked only if it is not Healthy.
-	Contact Contact `json:"contact,omitempty"`
-	// Silence stays the same for as long as one leader hears nothing from the member. It
-	// is empty if the leader could not be asked.
-	Silence string `json:"silence,omitempty"`
-}
-
-// Contact says whether the other members hear from one. The zero value is unknown.
-type Contact string
-
-// What the peers can say.
-const (
-	InContact    Contact = "heard"
-	OutOfContact Contact = "lost"
-)
-
-// Role says whether a member votes. The zero value is unknown.
-type Role string
-
-// The roles.
-const (
-	Voter   Role = "voter"
-	Learner Role = "learner"
-)
-
-// Health is what a probe showed. Only Healthy ever counts.
-type Health string
-
-// The results of a probe.
-const (
-	// Unknown: it was not probed, or the failure may be ours (a tunnel, a certificate).
-	Unknown Health = ""
-	// Healthy: for a voter, a linearizable read succeeded on that very member. A
-	// learner serves none, so for a learner it means only that it answers.
-	Healthy Health = "healthy"
-	// Unhealthy: it answers, but does not work.
-	Unhealthy Health = "unhealthy"
-	// Unreachable: it does not answer us, or has never started. The first does not show
-	// that it is dead: its port may be closed to us alone.
-	Unreachable Health = "unreachable"
-)
-
-// Alarm is an active etcd alarm. Any alarm stops writes in the whole cluster.
-type Alarm struct {
-	// Member is zero when etcd found corruption and could not tell whose.
-	Member MemberID  `json:"member"`
-	Kind   AlarmKind `json:"kind"`
-}
-
-// AlarmKind is etcd's name for an alarm.
-type AlarmKind string
-
-// The alarms that etcd raises.
-const (
-	NoSpace AlarmKind = "NOSPACE"
-	Corrupt AlarmKind = "CORRUPT"
-)
-
-// Stranger is an endpoint that belongs to a different etcd cluster.
-type Stranger struct {
-	Endpoint  string    `json:"endpoint"`
-	ClusterID ClusterID `json:"clusterID"`
-}
 
 // Endpoint is an address through which the Kubernetes API, or its datastore, is reached.
 // The host that alone serves it must not be removed.

@@ -34,9 +34,9 @@ const (
 	ShiftTraffic StepKind = "ShiftTraffic"
 	// MoveLeader moves leadership from Member to To.
 	MoveLeader StepKind = "MoveLeader"
-	// RequestRemoval asks the distro's controller to remove Member.
+	// RequestRemoval puts the removal annotation on the Node, for the distro to remove Member.
 	RequestRemoval StepKind = "RequestRemoval"
-	// WithdrawRequest takes that request back.
+	// WithdrawRequest takes that annotation off.
 	WithdrawRequest StepKind = "WithdrawRequest"
 	// RemoveMember removes Member by ID.
 	RemoveMember StepKind = "RemoveMember"
@@ -44,7 +44,7 @@ const (
 	VerifyAbsent StepKind = "VerifyAbsent"
 	// DisarmAlarm clears an alarm that a removed member left behind.
 	DisarmAlarm StepKind = "DisarmAlarm"
-	// KeepName marks the request on a Node as answered, and leaves the member's name there.
+	// KeepName marks the annotation on a Node as answered, and leaves the member's name there.
 	KeepName StepKind = "KeepName"
 	// StopHost is the caller's: stop everything on the host, for good.
 	StopHost StepKind = "StopHost"
@@ -62,6 +62,15 @@ func (s Step) Irreversible() bool { return s.Kind == RemoveMember || s.Kind == R
 // touchesHost reports whether the step acts on the machine itself, or on what runs there.
 func (s Step) touchesHost() bool {
 	return s.Kind == Drain || s.Kind == MoveDependants || s.Kind == ShiftTraffic || s.Kind == StopHost
+}
+
+// needsHostRunning reports whether the host must not be stopped before the step is done.
+func (s Step) needsHostRunning() bool {
+	return s.Kind != StopHost && s.Kind != DeleteNode && s.Kind != ReleaseFinalizers
+}
+
+func (s Step) callsEtcd() bool {
+	return s.Kind == MoveLeader || s.Kind == RemoveMember || s.Kind == DisarmAlarm
 }
 
 func (s Step) String() string {
@@ -87,7 +96,7 @@ func (s Step) String() string {
 	case RequestRemoval:
 		return fmt.Sprintf("annotate %s to have %s removed", s.Host, member)
 	case WithdrawRequest:
-		return fmt.Sprintf("withdraw the removal request on %s", s.Host)
+		return fmt.Sprintf("withdraw the removal annotation on %s", s.Host)
 	case RemoveMember:
 		return "remove " + member + " from etcd"
 	case VerifyAbsent:

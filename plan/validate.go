@@ -13,6 +13,9 @@ var ErrInvalid = errors.New("invalid input")
 // MaxMembers is the longest member list that is accepted. etcd advises at most seven.
 const MaxMembers = 255
 
+// A claim or a grace period with no time would look to every other process as if it had run out long ago.
+var errNoTime = invalid("the state has no time; set State.Now")
+
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }
@@ -22,7 +25,7 @@ func (h Health) valid() bool {
 }
 
 func (s *State) validate() error {
-	if !slices.Contains([]Evidence{Live, Saved, NodesOnly}, s.Evidence) {
+	if !slices.Contains([]Evidence{"", Live, Saved, NodesOnly}, s.Evidence) {
 		return invalid("unknown kind of evidence %q", s.Evidence)
 	}
 	if err := s.Etcd.validate(); err != nil {
@@ -48,9 +51,21 @@ func (s *State) validate() error {
 	if slices.ContainsFunc(s.Endpoints, func(e Endpoint) bool { return len(e.Addresses) == 0 }) {
 		return invalid("an endpoint has no address")
 	}
-	for i, e := range s.Record.Removals {
-		if s.Record.index(e.Host, e.Member) != i {
-			return invalid("removal %d of the record names nothing, or repeats an earlier one", i+1)
+	if s.Now.IsZero() && !s.Record.IsZero() && s.Unobserved == "" {
+		return errNoTime
+	}
+	return s.Record.validate()
+}
+
+func (r Record) validate() error {
+	for i, op := range r.Operations {
+		switch {
+		case !slices.Contains([]OperationKind{Removal, Addition, Absence}, op.Kind):
+			return invalid("operation %d of the record has the unknown kind %q", i+1, op.Kind)
+		case !slices.Contains([]Phase{Preparing, Claimed, MemberGone, HostOff, CalledOff}, op.Phase):
+			return invalid("operation %d of the record has the unknown phase %q", i+1, op.Phase)
+		case r.index(op.Kind, op.Host, op.Member) != i:
+			return invalid("operation %d of the record names nothing, or repeats an earlier one", i+1)
 		}
 	}
 	return nil

@@ -7,39 +7,24 @@ import (
 	"time"
 )
 
-// doubtTime is how long after a claim its call or request may still take effect in a
+// doubtTime is how long after a claim its call or annotation may still take effect in a
 // healthy cluster. k3s gives its own call a minute.
 const doubtTime = time.Minute
 
 // view is a validated state, with members matched to hosts and judged.
 type view struct {
 	*State
+	abilities
 	policy Policy
-	// record is State.Record without what has expired.
+	// record is State.Record without the operations that are over.
 	record Record
-	seats  []seat
+	// recordUntouched says that the plan is only a forecast, which times no wait in the record.
+	recordUntouched bool
+	seats           []seat
+	// roster has the standing of each seat, in the same order, and then of members to come.
+	roster roster
 	// stopped names the host that the caller says is off.
 	stopped string
-}
-
-// seat is a member and all that is known about it.
-type seat struct {
-	*Member
-	peers []peer
-
-	host     *Host
-	by       []Clue
-	disputed []*Host
-
-	alarmed bool
-	// dead: it is of no use to the cluster, and more than our own failed probe says so.
-	dead bool
-	// mayGo: a removal of it has been set in motion and may commit at any moment.
-	mayGo bool
-	// doomed: it works now, but its etcd may be stopped at any moment.
-	doomed bool
-	// counts: it is proven healthy and can be relied on to stay so.
-	counts bool
 }
 
 func newView(state *State, policy Policy, stopped string) (*view, error) {
@@ -49,77 +34,109 @@ func newView(state *State, policy Policy, stopped string) (*view, error) {
 	if err := state.validate(); err != nil {
 		return nil, err
 	}
-	v := &view{State: state, policy: policy.WithDefaults(), record: state.Record, stopped: stopped}
+	v := &view{State: state, abilities: abilitiesOf(state), policy: policy.WithDefaults(), record: state.Record, stopped: stopped}
 	if err := v.seat(); err != nil {
 		return nil, err
 	}
-	if over := func(e Removal) bool { return v.expired(e) || v.rebuilt(e) }; slices.ContainsFunc(v.record.Removals, over) {
-		v.record.Removals = slices.DeleteFunc(slices.Clone(v.record.Removals), over)
+	if slices.ContainsFunc(v.record.Operations, v.over) {
+		v.record.Operations = slices.DeleteFunc(slices.Clone(v.record.Operations), v.over)
 		// The record is part of the evidence for a match.
 		if err := v.seat(); err != nil {
 			return nil, err
 		}
 	}
+	v.roster = make(roster, 0, len(v.seats))
 	for s := range v.all() {
 		v.judge(s)
+		s.place, v.roster = len(v.roster), append(v.roster, s.standing)
+	}
+	if n := len(v.awaitedNewcomers()); n > 0 {
+		v.roster = v.roster.withNewcomers(n)
 	}
 	return v, nil
 }
 
 // seat gives each member its host.
 func (v *view) seat() error {
-	if v.Evidence == NodesOnly {
+	if !v.seesEtcd {
 		v.inferSeats()
 		return nil
 	}
 	return v.matchSeats()
 }
 
-// expired reports whether an aborted removal can no longer commit. A frozen member
-// may hold the call for any time, so every voter must be seen healthy.
-func (v *view) expired(e Removal) bool {
-	if !e.Aborted || !v.Etcd.Linearizable || v.Now.Sub(e.Claimed) < doubtTime {
-		return false
-	}
-	for s := range v.voters() {
-		if s.Health != Healthy && s.ID != e.Member {
-			return false
-		}
-	}
-	return true
-}
-
+// judge works out a member's standing: whether it works, and what may be about to happen to it.
 func (v *view) judge(s *seat) {
 	s.alarmed = slices.ContainsFunc(v.Etcd.Alarms, func(a Alarm) bool { return a.Member == s.ID })
 	s.dead = v.provenDead(s)
-	for i := range v.record.Removals {
-		e := &v.record.Removals[i]
-		if !e.committed() || !e.concerns(s) {
-			continue
+	// A member of unknown role is taken for a voter, which can only raise what is needed.
+	s.standing = standing{votes: s.Role != Learner, works: s.Health == Healthy && !s.alarmed, unproven: s.Health == Unknown}
+	for i := range v.record.Operations {
+		if op := &v.record.Operations[i]; op.irrevocable() && op.concerns(s) {
+			v.allowFor(op, s)
 		}
-		s.mayGo = true
-		// A member other than the recorded one has returned to a host that is about to be stopped.
-		returned := e.Gone || e.Member != s.ID
-		// A request that is on the Node is seen below, and one that was acted on shows in the probe.
-		inFlight := !e.Requested.IsZero() && v.Now.Sub(e.Claimed) < doubtTime
-		s.doomed = s.doomed || returned || v.Traits.RequestStopsEtcd && inFlight
 	}
-	restarting := false
 	for _, h := range s.hosts() {
-		asked := v.Traits.RemovalByRequest && (h.requested() || h.deleting())
-		s.mayGo = s.mayGo || asked
-		s.doomed = s.doomed || v.leaving(h) || asked && v.Traits.RequestStopsEtcd
-		restarting = restarting || h.Restarting
+		// The distro's controller acts on an annotation or a deletion, whoever made it.
+		if v.Traits.RemovalByRequest && (h.annotated() || h.deleting()) {
+			s.pending |= remove
+			s.mayStop = s.mayStop || v.Traits.RequestStopsEtcd
+		}
+		s.mayStop = s.mayStop || v.leaving(h)
+		s.restarting = s.restarting || h.Restarting
 	}
-	s.counts = s.Health == Healthy && !s.alarmed && !s.doomed && !restarting
+	if s.mayStop || s.restarting || s.joining {
+		s.pending |= pause
+	}
 }
 
-// concerns reports whether s is the member of the removal, or its successor.
-func (e *Removal) concerns(s *seat) bool {
-	if s.host != nil && e.Host != "" {
-		return strings.EqualFold(e.Host, s.host.Name) && !e.replacedBy(s.host) || e.covers(s.ID)
+// allowFor notes what an irrevocable operation may do to its member.
+func (v *view) allowFor(op *Operation, s *seat) {
+	switch op.Kind {
+	case Addition:
+		s.pending, s.joining = s.pending|promote, true
+	case Absence:
+		s.restarting = true
+	case Removal:
+		s.pending |= remove
+		// Any member but the recorded one has returned, to a host that is about to be stopped.
+		returned := op.Gone() || op.Member != s.ID
+		// An annotation that has reached the Node is seen there, and one that was acted on shows in the probe.
+		annotationInFlight := op.annotated() && v.Now.Sub(op.Claimed) < doubtTime
+		s.mayStop = s.mayStop || returned || v.Traits.RequestStopsEtcd && annotationInFlight
 	}
-	return e.covers(s.ID) || s.host == nil && e.hadPeer(s)
+}
+
+// awaitedNewcomers are the claimed additions whose members are not listed yet.
+func (v *view) awaitedNewcomers() (awaited []*Operation) {
+	for _, op := range v.record.ofKind(Addition) {
+		if op.irrevocable() && v.find(op.concerns) == nil {
+			awaited = append(awaited, op)
+		}
+	}
+	return awaited
+}
+
+// concerns reports whether s is the operation's member, or one that its host has added since.
+func (op *Operation) concerns(s *seat) bool {
+	switch {
+	case op.covers(s.ID):
+		return true
+	case s.host == nil:
+		return op.hadPeer(s)
+	}
+	return strings.EqualFold(op.Host, s.host.Name) && !op.replacedBy(s.host)
+}
+
+// without is the roster once the members that pass the test have been removed.
+func (v *view) without(test func(*seat) bool) roster {
+	r := v.roster
+	for s := range v.all() {
+		if test(s) {
+			r = r.after(remove, s.place)
+		}
+	}
+	return r
 }
 
 func (v *view) life(h *Host) Life {
@@ -132,6 +149,12 @@ func (v *view) life(h *Host) Life {
 // leaving reports whether the host is off, or may be at any moment.
 func (v *view) leaving(h *Host) bool { return v.life(h) == Vanishing || v.life(h) == Stopped }
 
+// away reports whether the host is down for a while, or may be at any moment.
+func (v *view) away(h *Host) bool {
+	i := v.record.index(Absence, h.Name, 0)
+	return h.Restarting || i >= 0 && v.record.Operations[i].irrevocable()
+}
+
 func (v *view) all() iter.Seq[*seat] {
 	return func(yield func(*seat) bool) {
 		for i := range v.seats {
@@ -142,7 +165,7 @@ func (v *view) all() iter.Seq[*seat] {
 	}
 }
 
-// voters includes members of unknown role, which never count but may be needed.
+// voters includes members of unknown role.
 func (v *view) voters() iter.Seq[*seat] {
 	return func(yield func(*seat) bool) {
 		for s := range v.all() {
@@ -163,6 +186,8 @@ func (v *view) find(test func(*seat) bool) *seat {
 	return nil
 }
 
+func (v *view) some(test func(*seat) bool) bool { return v.find(test) != nil }
+
 func (v *view) seatByID(id MemberID) *seat {
 	return v.find(func(s *seat) bool { return id != 0 && s.ID == id })
 }
@@ -175,84 +200,28 @@ func (v *view) disputeOver(h *Host) *seat {
 	return v.find(func(s *seat) bool { return slices.Contains(s.disputed, h) })
 }
 
-// entryOf returns the recorded removal of a host, or nil.
-func (v *view) entryOf(h *Host) *Removal {
-	if i := v.record.index(h.Name, 0); i >= 0 && !v.record.Removals[i].replacedBy(h) {
-		return &v.record.Removals[i]
+// removalOf returns the recorded removal of a host, or nil.
+func (v *view) removalOf(h *Host) *Operation {
+	if i := v.record.index(Removal, h.Name, 0); i >= 0 && !v.record.Operations[i].replacedBy(h) {
+		return &v.record.Operations[i]
 	}
 	return nil
 }
 
 // hostNamed finds a host by its own name, or else by its Node's or Machine's.
 func (s *State) hostNamed(name string) *Host {
+	if name == "" {
+		return nil
+	}
 	var alias *Host
 	for i := range s.Hosts {
 		h := &s.Hosts[i]
-		switch {
-		case name == "":
-			return nil
-		case strings.EqualFold(h.Name, name):
+		if strings.EqualFold(h.Name, name) {
 			return h
-		case alias == nil && (strings.EqualFold(h.NodeName, name) || strings.EqualFold(h.Machine, name)):
+		}
+		if alias == nil && (strings.EqualFold(h.NodeName, name) || strings.EqualFold(h.Machine, name)) {
 			alias = h
 		}
 	}
 	return alias
-}
-
-// hosts returns every host that may be running the member.
-func (s *seat) hosts() []*Host {
-	if s.host != nil {
-		return []*Host{s.host}
-	}
-	return s.disputed
-}
-
-// unstarted reports whether the member has never run: etcd learns its name when it does.
-func (s *seat) unstarted() bool { return s.ID != 0 && s.Name == "" && s.Health == Unreachable }
-
-func (s *seat) unclaimed() bool { return s.host == nil && len(s.disputed) == 0 }
-
-func (s *seat) object() Object {
-	if s.host != nil {
-		return hostObject(s.host.Name)
-	}
-	return memberObject(s.ID)
-}
-
-func (s *seat) String() string {
-	switch {
-	case s.ID == 0:
-		return "the member of " + s.host.Name
-	case s.host != nil:
-		return "member " + s.ID.String() + " (" + s.host.Name + ")"
-	case s.Name != "":
-		return "member " + s.ID.String() + " (named " + s.Name + ")"
-	case len(s.peers) > 0:
-		return "member " + s.ID.String() + " (peer " + s.peers[0].host + ")"
-	}
-	return "member " + s.ID.String()
-}
-
-// trouble completes a sentence about a member that does not count.
-func (s *seat) trouble() string {
-	text := "is being restarted"
-	switch {
-	case s.unstarted():
-		return "has never started"
-	case s.Health == Unreachable:
-		text = "does not answer"
-	case s.Health == Unhealthy:
-		text = "answers but does not work"
-	case s.Health == Unknown:
-		text = "is not proven healthy"
-	case s.alarmed:
-		return "has an alarm"
-	case s.doomed:
-		return "may be stopped at any moment"
-	}
-	if s.Detail != "" {
-		text += " (" + s.Detail + ")"
-	}
-	return text
 }

@@ -59,14 +59,14 @@ func (h Hook) Role(c Cluster) Role {
 // DefaultPatience is how long other hooks are given to finish.
 const DefaultPatience = 5 * time.Minute
 
-// Turn reports whether a deleting Machine's member is due to go and, if not, why not.
+// turn reports whether a deleting Machine's member is due to go and, if not, why not.
 //
 // It is due once Cluster API has drained the Node and other pre-terminate hooks, which
 // may need its kubelet, are done. One of those may be waiting for ours in turn, so
 // they get patience and no more; they go on holding the infrastructure. An Assistant
 // does not wait for the owner's hook, but does wait for older deletions, since the
 // owner will.
-func (h Hook) Turn(c Cluster, machine *clusterv1.Machine, patience time.Duration, now time.Time) (due bool, why plan.Finding) {
+func (h Hook) turn(c Cluster, machine *clusterv1.Machine, patience time.Duration, now time.Time) (due bool, why plan.Finding) {
 	object := plan.Object{Kind: "Machine", Name: machine.Name}
 	if !atPreTerminate(machine) {
 		return false, plan.Finding{
@@ -86,7 +86,9 @@ func (h Hook) Turn(c Cluster, machine *clusterv1.Machine, patience time.Duration
 
 	var others []string
 	for key := range machine.Annotations {
-		if other := Hook(key); strings.HasPrefix(key, hookPrefix) && other != h && (!assists || other != KCPHook && other != RKE2Hook) {
+		other := Hook(key)
+		waitsForUs := assists && (other == KCPHook || other == RKE2Hook)
+		if strings.HasPrefix(key, hookPrefix) && other != h && !waitsForUs {
 			others = append(others, key)
 		}
 	}

@@ -9,6 +9,7 @@ package rancher
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -101,28 +102,16 @@ func (t *Topology) Successor(state plan.State, machine string) (Machine, error) 
 	}
 	fit := map[string]Machine{}
 	for _, m := range t.machines {
-		if (t.hosts[at].Etcd && m.Etcd || !t.hosts[at].Etcd && m.ControlPlane) && m.JoinURL != "" && !m.restarting() {
+		sameRole := m.ControlPlane
+		if t.hosts[at].Etcd {
+			sameRole = m.Etcd
+		}
+		if sameRole && m.JoinURL != "" && !m.restarting() {
 			fit[m.Name] = m
 		}
 	}
-	// The planner passes over hosts that are not staying.
-	state.Hosts = slices.Clone(state.Hosts)
-	for i := range state.Hosts {
-		if _, ok := fit[state.Hosts[i].Name]; !ok {
-			state.Hosts[i].Life = cmp.Or(state.Hosts[i].Life, plan.Held)
-		}
-	}
-	name, err := plan.Successor(state, machine)
-	if err != nil || name != "" || t.hosts[at].Etcd {
-		return fit[name], err
-	}
-	// The planner ranks voters only, and workers may join through a server that is none.
-	for _, h := range state.Hosts {
-		if h.Name != machine && h.Life == plan.Running && !h.Etcd && h.API == plan.Healthy {
-			return fit[h.Name], nil
-		}
-	}
-	return Machine{}, nil
+	name, err := plan.Successor(state, machine, slices.Collect(maps.Keys(fit)))
+	return fit[name], err
 }
 
 // Explain returns p with the machine that Rancher's planner is stuck on as its

@@ -3,6 +3,7 @@ package rancher_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -104,7 +105,7 @@ func (f *fleet) read(t *testing.T) *rancher.Topology {
 
 // observe adds what offramp would see of a cluster in which all but down are healthy.
 func observe(topology *rancher.Topology, down string) plan.State {
-	state := plan.State{
+	state := plan.State{Now: time.Now(),
 		Hosts: topology.Hosts(), HostsKnown: true, Inventoried: true,
 		Traits: plan.Traits{Rejoins: true},
 		Etcd:   plan.Etcd{ClusterID: 1, Leader: 1, Linearizable: true, AlarmsKnown: true},

@@ -143,7 +143,7 @@ func TestFieldReports(t *testing.T) {
 		},
 		{
 			report: "cluster-api#11591 finished phase run again", distro: "rke2", servers: 3,
-			arrange: func(k *ticket) { k.record(3, func(r *plan.Removal) { r.Gone = true }); k.dropMember(3) },
+			arrange: func(k *ticket) { k.record(3, func(r *removal) { r.Gone = true }); k.dropMember(3) },
 			command: "plan cp-3", verdict: plan.Proceed, steps: "Drain" + k3sHost, says: []string{"without waiting for its kubelet"},
 		},
 		{
@@ -156,7 +156,7 @@ func TestFieldReports(t *testing.T) {
 			arrange: func(k *ticket) {
 				k.node(3).Spec.Unschedulable = true
 				k.pod(3, "sticky", "tolerations: [{operator: Exists}]")
-				k.record(3, func(*plan.Removal) {})
+				k.record(3, func(*removal) {})
 			},
 			command: "plan cp-3", verdict: plan.Proceed, steps: "Drain " + byID + host,
 		},
@@ -207,7 +207,7 @@ func TestFieldReports(t *testing.T) {
 		{
 			report: "k3s#12920 identity annotations cleared", distro: "k3s", servers: 3,
 			arrange: func(k *ticket) {
-				k.record(3, func(r *plan.Removal) { r.Requested = r.Claimed })
+				k.record(3, func(r *removal) { r.Requested = r.Claimed })
 				k.dropMember(3)
 				k.node(3).Annotations = map[string]string{k3sfamily.K3s.Remove(): "true", k3sfamily.K3s.Removed(): "cp-3-0badcafe"}
 			},
@@ -215,7 +215,7 @@ func TestFieldReports(t *testing.T) {
 		},
 		{
 			report: "harvester#8627 reinstalled under the same name", distro: "rke2", servers: 3,
-			arrange: func(k *ticket) { k.kill(3); k.record(3, func(r *plan.Removal) { r.NodeUID = "the old one" }) },
+			arrange: func(k *ticket) { k.kill(3); k.record(3, func(r *removal) { r.NodeUID = "the old one" }) },
 			command: "plan cp-3", verdict: plan.Blocked, reason: plan.NodeReplaced,
 		},
 		{
@@ -223,7 +223,7 @@ func TestFieldReports(t *testing.T) {
 			arrange: func(k *ticket) {
 				splitRoles(k, 3)
 				k.node(3).Annotations[k3sfamily.K3s.Remove()] = "true"
-				k.record(3, func(r *plan.Removal) { r.Requested = r.Claimed })
+				k.record(3, func(r *removal) { r.Requested = r.Claimed })
 			},
 			command: "plan cp-3", verdict: plan.Proceed, steps: "Drain " + byID + k3sHost,
 		},

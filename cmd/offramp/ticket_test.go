@@ -137,15 +137,24 @@ spec: {minAvailable: %[3]d, selector: {matchLabels: {app: %[1]s}}}
 status: {disruptionsAllowed: 0, expectedPods: 1, currentHealthy: %[2]d, desiredHealthy: %[3]d}`, name, healthy, desired)
 }
 
+// removal is one in a record of format version 1, which is what the reports' authors had.
+type removal struct {
+	Host, NodeUID, MemberName string
+	Member                    plan.MemberID
+	PeerURLs                  []string
+	Drained, Gone             bool
+	Claimed, Requested        time.Time
+}
+
 // record adds offramp's Lease, with server n's removal claimed a minute ago.
-func (k *ticket) record(n int, edit func(*plan.Removal)) {
+func (k *ticket) record(n int, edit func(*removal)) {
 	m := k.member(n)
-	removal := plan.Removal{
+	r := removal{
 		Host: k.node(n).Name, NodeUID: string(k.node(n).UID), Member: m.ID, MemberName: m.Name, PeerURLs: m.PeerURLs,
 		Drained: true, Claimed: time.Now().Add(-time.Minute),
 	}
-	edit(&removal)
-	text, err := json.Marshal(plan.Record{Removals: []plan.Removal{removal}})
+	edit(&r)
+	text, err := json.Marshal(map[string]any{"version": 1, "removals": []removal{r}})
 	if err != nil {
 		k.t.Fatal(err)
 	}

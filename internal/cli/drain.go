@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/offramp/offramp/drain"
-	"github.com/offramp/offramp/plan"
 )
 
 // drainSettings are kubectl drain's flags, and two for the wait that kubectl lacks.
@@ -126,17 +125,7 @@ func (a *app) drain(ctx context.Context, node string, options drain.Options, dry
 		err = nil
 	}
 
-	verdict := plan.Report{Verdict: plan.Done, Reason: "Drained", Message: node + " is drained"}
-	switch {
-	case dryRun && report.State != drain.Blocked:
-		verdict = plan.Report{Verdict: plan.Proceed, Reason: plan.Safe, Message: node + " can be drained; nothing was changed"}
-	case report.State != drain.Done && len(report.Blockers) > 0:
-		first := report.Blockers[0]
-		verdict = plan.Report{Verdict: plan.Wait, Reason: plan.Reason(first.Reason), Message: first.String(), Remedy: first.Remedy}
-		if report.State == drain.Blocked {
-			verdict.Verdict = plan.Blocked
-		}
-	}
+	verdict := report.Verdict(dryRun)
 	a.verdict = verdict.Verdict
 	a.result = fields{headlineOf(verdict), report}
 	if a.format.value == "json" {

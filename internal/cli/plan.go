@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -10,7 +11,6 @@ import (
 
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/internal/saved"
-	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -21,6 +21,16 @@ type goal struct {
 }
 
 func (g *goal) scales() bool { return g.request.Host == "" && g.request.Member == 0 }
+
+// decide plans the goal from the view's state, as often as that has gained something.
+func (g *goal) decide(v *view, policy plan.Policy) (err error) {
+	if g.scales() {
+		v.Plan, err = plan.ScaleDown(*v.state, g.scaleTo, policy)
+	} else {
+		v.Plan, err = plan.Remove(*v.state, g.request, policy)
+	}
+	return err
+}
 
 func (a *app) planCommand() *cobra.Command {
 	var g goal
@@ -114,7 +124,7 @@ func (a *app) planLive(ctx context.Context, s *session, g goal) (*view, error) {
 			v.notChecked = append(v.notChecked, "VIP and controller leases ("+err.Error()+")")
 		}
 	}
-	return v, ctx.Err()
+	return v, cmp.Or(ctx.Err(), g.decide(v, a.policy))
 }
 
 func (a *app) planSaved(ctx context.Context, g goal, options drain.Options) (*view, error) {
@@ -122,18 +132,16 @@ func (a *app) planSaved(ctx context.Context, g goal, options drain.Options) (*vi
 	if err != nil {
 		return nil, err
 	}
-	if g.scales() {
-		v.Plan, err = plan.ScaleDown(*v.state, g.scaleTo, a.policy)
-	} else {
-		v.Plan, err = plan.Remove(*v.state, g.request, a.policy)
-	}
-	if err != nil {
+	if err := g.decide(v, a.policy); err != nil {
 		return nil, err
 	}
-	return v, usage(v.addSaved(files, options))
+	if err := v.addSaved(files, options); err != nil {
+		return nil, usage(err)
+	}
+	return v, g.decide(v, a.policy)
 }
 
-// addSaved checks the drain and the leases, as far as the files allow.
+// addSaved adds to the state a preview of each drain, and the leases, as far as the files allow.
 func (v *view) addSaved(files *saved.Files, options drain.Options) error {
 	have, drained, targets := files.Contents(), v.drained(), v.targets()
 	lacks := func(missing bool, what string) {
@@ -160,7 +168,7 @@ func (v *view) addSaved(files *saved.Files, options drain.Options) error {
 		if err != nil {
 			return err
 		}
-		v.Plan = membership.WithDrainPreview(v.Plan, report)
+		v.state.Attempts = append(v.state.Attempts, report.Forecast(step))
 	}
 	if len(targets) == 0 {
 		return nil
@@ -187,7 +195,7 @@ func (v *view) targets() []*plan.Host {
 
 func (v *view) addLeases(leases []coordinationv1.Lease) {
 	for _, h := range v.targets() {
-		v.Findings = append(v.Findings, leaseFindings(h, leases)...)
+		h.Leases = leasesOf(h, leases)
 	}
 }
 

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,7 +22,8 @@ type removal struct {
 	timeout     duration
 }
 
-var errUnwatched = errors.New("this server would join again by itself, and stopping it after that would lose quorum, " +
+// errUnwatched is how the command puts [plan.NeedsWatching], since the cure is another command line.
+var errUnwatched = usagef("this server would join again by itself, and stopping it after that would lose quorum, " +
 	"so offramp must watch until it is stopped: give --stop-command, run in a terminal, or give --host-stopped if it is already off")
 
 func (a *app) removeCommand() *cobra.Command {
@@ -75,6 +74,7 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 			shown.drain(report)
 		}
 	}
+	r.request.SpareMachines, r.request.Unwatched = true, !r.attended(a)
 	// The time that a person takes to answer is not counted, so each part has the whole timeout.
 	planning, cancel := limit(ctx, r.timeout)
 	defer cancel()
@@ -85,8 +85,7 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 		v, err = a.planLive(planning, s, r.goal)
 	}
 	if err != nil && timedOut(planning) {
-		a.finish(&view{Plan: unanswered})
-		return nil
+		return a.unanswered(r.request)
 	} else if err != nil {
 		return err
 	}
@@ -96,19 +95,24 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	if h := hostNamed(v.state, v.Host); h != nil && h.Node != nil {
 		r.request.NodeUID = h.Node.UID // What was agreed to was this very Node.
 	}
-	if saw := v.Before.Voters > 0 || v.Verdict != plan.Wait; saw || !r.yes {
+	// With --yes and no view of etcd yet, there is nothing that the removal could be bounded by.
+	if blind := v.Before.Voters == 0 && v.Verdict == plan.Wait; !blind || !r.yes {
 		r.request.Confirmed = v.Confirmation()
 	}
 
 	shown = a.newProgress()
 	ctx, cancel = limit(ctx, r.timeout)
 	defer cancel()
-	p, err := a.carryOut(ctx, s, r, shown)
-	if err != nil && timedOut(ctx) {
-		p, err = outOfTime(p, v.Plan), nil
-	}
-	if p.Verdict == "" {
+	p, err := a.carryOut(ctx, s, r, shown, v.state.Traits)
+	switch {
+	case p.Verdict == "" && timedOut(ctx):
+		return a.unanswered(r.request)
+	case p.Verdict == "":
 		return err
+	case timedOut(ctx):
+		err = nil
+	case p.Reason == plan.NeedsWatching:
+		err = errUnwatched
 	}
 	end := &view{Plan: p}
 	a.advise(end, v.state.Distro)
@@ -122,23 +126,22 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	} else {
 		a.conclude(end)
 	}
-	if (p.HostMayStop || p.MemberGone()) && p.Verdict != plan.Done && needsWatching(p, s.Adapter.Traits()) {
-		a.log.section(red, "DANGER", item{text: "Nothing is watching now. If the server joins again, stopping it loses quorum: run this again, with --stop-command or in a terminal, before you stop it."})
+	if exposed := p.MemberGone() && needsWatching(p, v.state.Traits); exposed {
+		a.log.section(red, "DANGER", item{text: "Nothing is watching now. If the server joins again, stopping it loses quorum: " +
+			"run this again, with --stop-command or in a terminal, before you stop it."})
 	}
 	return err
 }
 
 // review shows the plan and reports whether to go on with it.
 func (a *app) review(ctx context.Context, r *removal, v *view) (bool, error) {
-	if h := hostNamed(v.state, v.Host); h != nil && h.Machine != "" {
-		v.Verdict, v.Reason, v.Object = plan.Blocked, ownedByMachine, plan.Object{Kind: "Machine", Name: h.Machine}
-		v.Message = fmt.Sprintf("%s belongs to the Machine %s, whose controller removes it", h.Name, h.Machine)
-		v.Remedy, v.next, v.Steps, v.HostMayStop = "delete the Machine instead", []item{deleteMachine(h)}, nil, false
+	if v.Reason == plan.OwnedByMachine {
+		v.next = []item{deleteMachine(hostNamed(v.state, v.Host))}
 	}
 	_, hasStep := v.Next()
+	stuck := v.Verdict == plan.Blocked && !hasStep && !v.HostMayStop && v.Reason != plan.NeedsWatching
 	// With the API server down it is not known whose Node this is, nor what would be agreed to.
-	refused := v.Verdict == plan.Blocked && !hasStep && !v.HostMayStop || !v.state.HostsKnown
-	if refused {
+	if stuck || !v.state.HostsKnown {
 		v.caption = append(v.caption, "nothing was changed")
 		a.advise(v, v.state.Distro)
 		a.finish(v)
@@ -152,8 +155,8 @@ func (a *app) review(ctx context.Context, r *removal, v *view) (bool, error) {
 	a.screen.view(v)
 	a.log.line("")
 	switch {
-	case !r.attended(a) && needsWatching(v.Plan, v.state.Traits):
-		return false, usage(errUnwatched)
+	case v.Reason == plan.NeedsWatching && !hasStep:
+		return false, errUnwatched
 	case r.yes:
 		return true, nil
 	case !isTerminal(a.stdin):
@@ -173,17 +176,8 @@ func (r *removal) attended(a *app) bool {
 	return r.stopCommand != "" || r.request.HostStopped || isTerminal(a.stdin)
 }
 
-func (a *app) carryOut(ctx context.Context, s *session, r *removal, shown *progress) (plan.Plan, error) {
-	ctx, refuse := context.WithCancelCause(ctx)
-	defer refuse(nil)
-	s.Progress = func(p plan.Plan) {
-		// A member may have died, or come back, since the plan that was reviewed.
-		if !r.attended(a) && needsWatching(p, s.Adapter.Traits()) && !p.MemberGone() && slices.ContainsFunc(p.Steps, plan.Step.Irreversible) {
-			refuse(errUnwatched)
-		} else {
-			shown.plan(p)
-		}
-	}
+func (a *app) carryOut(ctx context.Context, s *session, r *removal, shown *progress, traits plan.Traits) (plan.Plan, error) {
+	s.Progress = shown.plan
 	stopWith := func(stop func(context.Context, plan.Host) error) (plan.Plan, error) {
 		stopper := newStopper(ctx, stop)
 		defer stopper.close()
@@ -201,31 +195,19 @@ func (a *app) carryOut(ctx context.Context, s *session, r *removal, shown *progr
 		return p, err
 	}
 	p, err := s.Run(ctx, r.request)
-	switch {
-	case errors.Is(context.Cause(ctx), errUnwatched):
-		return p, usage(errUnwatched)
-	case err == nil && p.Reason == plan.HostNotStopped && needsWatching(p, s.Adapter.Traits()) && isTerminal(a.stdin):
-		name := targetName(p)
-		return stopWith(func(ctx context.Context, _ plan.Host) error { return a.askUntilStopped(ctx, name) })
+	if err == nil && p.Reason == plan.HostNotStopped && needsWatching(p, traits) && isTerminal(a.stdin) {
+		return stopWith(func(ctx context.Context, _ plan.Host) error { return a.askUntilStopped(ctx, targetName(p)) })
 	}
 	return p, err
 }
 
-// outOfTime makes the last plan a wait, which it may not be if a step was cut short.
-func outOfTime(last, first plan.Plan) plan.Plan {
-	if last.Verdict == "" {
-		last = first
+// unanswered finishes a removal whose --timeout passed before there was any plan.
+func (a *app) unanswered(request plan.Request) error {
+	p, err := plan.Remove(plan.State{
+		Unobserved: plan.NotConnected, HostsProblem: "--timeout passed before the cluster had been read, so nothing was changed",
+	}, request, a.policy)
+	if err == nil {
+		a.finish(&view{Plan: p, next: sentences("check any credential plugin of the kubeconfig too, or allow longer")})
 	}
-	if step, ready := last.Next(); ready {
-		last.Reason, last.Remedy = plan.OutcomeUnknown, "run the same command again"
-		last.Message = "--timeout passed during the step to " + step.String()
-	}
-	last.Verdict = plan.Wait
-	return last
-}
-
-// unanswered is the verdict when --timeout passes before there is any plan.
-var unanswered = plan.Plan{
-	Verdict: plan.Wait, Reason: plan.APIUnavailable, Message: "--timeout passed before the cluster had been read, so nothing was changed",
-	Remedy: "check the API servers and any credential plugin of the kubeconfig, or allow longer",
+	return err
 }

@@ -37,10 +37,8 @@ func (a *app) status(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	v.Plan = plan.Plan{
-		Verdict: r.Verdict, Reason: r.Reason, Message: r.Message, Remedy: r.Remedy,
-		Before: r.Quorum, After: r.Quorum, Evidence: v.state.Evidence, Findings: r.Findings,
-	}
+	v.Plan = r.Plan()
+	v.Evidence = v.state.Evidence
 	a.advise(v, v.state.Distro)
 	a.finish(v)
 	a.result = fields{versioned{plan.FormatVersion}, r, v.notes(), struct {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -24,51 +23,6 @@ type view struct {
 	next       []item
 	notChecked []string
 	ignored    []string
-}
-
-// notes are the keys that JSON output has beside the library's.
-type notes struct {
-	Commands   []string `json:"commands,omitempty"`
-	NotChecked []string `json:"notChecked,omitempty"`
-	Ignored    []string `json:"ignored,omitempty"`
-}
-
-func (v *view) notes() notes {
-	n := notes{NotChecked: v.notChecked, Ignored: v.ignored}
-	for _, it := range v.next {
-		if it.command {
-			n.Commands = append(n.Commands, it.text)
-		}
-	}
-	return n
-}
-
-// headline is the part of a verdict that every command's JSON has.
-type headline struct {
-	versioned
-	Verdict plan.Verdict `json:"verdict"`
-	Reason  plan.Reason  `json:"reason"`
-	Message string       `json:"message"`
-	Remedy  string       `json:"remedy"`
-}
-
-func headlineOf(r plan.Report) headline {
-	return headline{versioned{plan.FormatVersion}, r.Verdict, r.Reason, r.Message, r.Remedy}
-}
-
-// conclude makes a plan the command's result, without showing it.
-func (a *app) conclude(v *view) {
-	p := v.Plan
-	p.Record = plan.Record{} // It is the library's own, and in a dry run was never stored.
-	a.verdict, a.result = p.Verdict, fields{p, v.notes()}
-}
-
-// finish concludes, and shows the screen unless JSON takes its place.
-func (a *app) finish(v *view) {
-	a.conclude(v)
-	if a.format.value != "json" {
-		a.screen.view(v)
-	}
 }
 
 var verdictStyles = map[plan.Verdict]style{plan.Proceed: green, plan.Done: green, plan.Wait: yellow, plan.Blocked: red}
@@ -91,9 +45,9 @@ func (o *output) view(v *view) {
 		}
 		if v.Before.Voters > 0 {
 			o.line("")
-			o.section(plain, "now", v.arithmetic(v.Before, nil))
+			o.section(plain, "now", arithmetic(v.Before, v.Reason == plan.QuorumLost))
 			if v.After != v.Before {
-				o.section(plain, "after", v.arithmetic(v.After, v.leaving()))
+				o.section(plain, "after", arithmetic(v.After, v.After.Lost()))
 			}
 		}
 	}
@@ -165,134 +119,15 @@ func hostNamed(state *plan.State, name string) *plan.Host {
 	return nil
 }
 
-// rows puts members beside their Nodes, and then the servers that have no member.
-func (v *view) rows() [][]item {
-	var rows [][]item
-	add := func(target bool, cells ...item) {
-		if target {
-			cells = append(cells, item{text: "<- target", style: bold})
-		}
-		rows = append(rows, cells)
-	}
-	header, etcdAlone := sentences("ID", "NODE", "ROLE", "HEALTH", "MATCHED BY"), !v.state.HostsKnown && len(v.state.Hosts) == 0
-	if etcdAlone {
-		header = sentences("ID", "MEMBER", "ROLE", "HEALTH", "PEER URL")
-	}
-	shown := map[string]bool{}
-	for _, m := range v.state.Etcd.Members {
-		match := v.match(m.ID)
-		shown[match.Host] = true
-		role := cmp.Or(string(m.Role), "unknown")
-		if m.ID == v.state.Etcd.Leader {
-			role = "leader"
-		}
-		name, by := nodeCell(hostNamed(v.state, match.Host)), matchedBy(m, match)
-		if etcdAlone {
-			name, by = item{text: cmp.Or(m.Name, "-")}, strings.Join(m.PeerURLs, ",")
-		}
-		add(v.isTarget(match.Host, m.ID), item{text: m.ID.String()}, name, item{text: role}, v.healthCell(m), item{text: by})
-	}
-	// By Node, with the members that have none last.
-	slices.SortStableFunc(rows, func(a, b []item) int {
-		if a[1].text == "-" || b[1].text == "-" {
-			return cmp.Compare(b[1].text, a[1].text)
-		}
-		return cmp.Compare(a[1].text, b[1].text)
-	})
-	for i := range v.state.Hosts {
-		h := &v.state.Hosts[i]
-		target := v.isTarget(h.Name, 0)
-		if shown[h.Name] || !h.Etcd && !h.APIServer && !target {
-			continue
-		}
-		why := "no member"
-		switch {
-		case !h.Etcd:
-			why = "runs no etcd"
-		case len(v.state.Etcd.Members) == 0:
-			why = "no member list"
-		}
-		add(target, item{text: "-"}, nodeCell(h), item{text: "-"}, item{text: "-"}, item{text: why})
-	}
-	return slices.Insert(rows, 0, header)
-}
-
-func nodeCell(h *plan.Host) item {
-	if h == nil {
-		return item{text: "-"}
-	}
-	name, remarks := cmp.Or(h.NodeName, h.Name), []string(nil)
-	remark := func(holds bool, text string) {
-		if holds {
-			remarks = append(remarks, text)
-		}
-	}
-	remark(h.Node == nil && h.NodeName == "", "Machine")
-	remark(h.Life == plan.Held || h.Life == plan.Vanishing, "being deleted")
-	remark(h.Life == plan.Stopped, "stopped")
-	if n := h.Node; n != nil {
-		remark(n.Kubelet == plan.Unhealthy || n.Kubelet == plan.Unreachable, "NotReady")
-		remark(n.Cordoned, "cordoned")
-		remark(!n.Deleted.IsZero(), "deleted")
-	}
-	if len(remarks) > 0 {
-		name += " (" + strings.Join(remarks, ", ") + ")"
-	}
-	return item{text: name}
-}
-
-func (v *view) healthCell(m plan.Member) item {
-	cell := item{text: string(m.Health), style: red}
-	switch {
-	case m.Health == plan.Healthy:
-		cell = item{text: "ok", style: green}
-	case m.Health == plan.Unknown:
-		cell = item{text: "unknown", style: yellow}
-	case m.Name == "":
-		cell.text = "unstarted"
-	}
-	for _, alarm := range v.state.Etcd.Alarms {
-		if alarm.Member == m.ID {
-			cell = item{text: strings.TrimPrefix(cell.text+", "+string(alarm.Kind), "ok, "), style: red}
-		}
-	}
-	return cell
-}
-
-func matchedBy(m plan.Member, match plan.Match) string {
-	if match.Host != "" {
-		var clues []string
-		for _, clue := range match.By {
-			clues = append(clues, string(clue))
-		}
-		return strings.Join(clues, " + ")
-	}
-	if len(match.Disputed) > 0 {
-		return "unclear: " + few(match.Disputed, 3)
-	}
-	known := joined([]string{m.Name}, "")
-	if len(m.PeerURLs) > 0 {
-		known = append(known, "peer "+address.Host(m.PeerURLs[0]))
-	}
-	return fmt.Sprintf("no Node (%s)", strings.Join(known, ", "))
-}
-
-// arithmetic says what a quorum amounts to. It is called lost only if the voters whose
-// health is unknown could not make up the difference.
-func (v *view) arithmetic(q plan.Quorum, without []plan.MemberID) item {
-	possible := q
-	for _, m := range v.state.Etcd.Members {
-		if m.Role != plan.Learner && m.Health == plan.Unknown && !slices.Contains(without, m.ID) {
-			possible.Healthy++
-		}
-	}
+// arithmetic says what a quorum amounts to.
+func arithmetic(q plan.Quorum, lost bool) item {
 	say := func(s style, text string) item { return item{text: q.String() + "   " + text, style: s} }
 	switch {
 	case q.Holds() && q.Spare() > 0:
 		return say(plain, count(q.Spare(), "failure")+" to spare")
 	case q.Holds():
 		return say(plain, "no failure to spare")
-	case possible.Holds(), without == nil && v.Reason != plan.QuorumLost:
+	case !lost:
 		return say(yellow, "quorum is not proven")
 	}
 	return say(red, "QUORUM LOST")
@@ -350,12 +185,12 @@ func oneScreen(texts []string) []string {
 
 // warnings name the hosts on which what is left of the cluster rests.
 func (v *view) warnings() []item {
-	if v.state == nil || v.Before.Spare() > 0 {
+	if v.state == nil {
 		return nil
 	}
 	var needed []string
 	for _, m := range v.state.Etcd.Members {
-		if m.Role == plan.Voter && (m.Health == plan.Healthy || m.Health == plan.Unhealthy) {
+		if v.match(m.ID).Vital {
 			name := cmp.Or(m.Name, m.ID.String())
 			if h := hostNamed(v.state, v.match(m.ID).Host); h != nil {
 				name = cmp.Or(h.NodeName, h.Name)

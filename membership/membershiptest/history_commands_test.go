@@ -285,7 +285,7 @@ func (h *history) tidyUp() {
 	h.tidying, h.reach = true, "every endpoint"
 	h.byHand(h.repairOrDestroy)
 	h.pass(10 * time.Second)
-	for _, e := range h.Record().Removals {
+	for _, e := range h.Record().Operations {
 		h.abort(plan.Request{Host: e.Host, Member: map[bool]plan.MemberID{true: e.Member}[e.Host == ""]})
 	}
 	h.pass(time.Minute)

@@ -1,6 +1,8 @@
 package membershiptest
 
 import (
+	"cmp"
+	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -119,7 +121,17 @@ func (h *history) authorise(c *command) {
 // looksReturned reports whether a server that could have joined again by itself has a
 // removal that was never finished or called off, and no Node to show an uncordon since.
 func (h *history) looksReturned(s *host) bool {
-	return h.options.Distro.program != "" && slices.ContainsFunc(h.Record().Removals, func(e plan.Removal) bool {
+	// Only the stored form shows whether the Node was seen cordoned.
+	type operation struct {
+		plan.Operation
+		Cordoned bool
+	}
+	var stored struct{ Operations []operation }
+	text, err := json.Marshal(h.Record())
+	if err = cmp.Or(err, json.Unmarshal(text, &stored)); err != nil {
+		panic(err)
+	}
+	return h.options.Distro.program != "" && slices.ContainsFunc(stored.Operations, func(e operation) bool {
 		return e.Host == s.name() && !e.Claimed.IsZero() && (!e.Cordoned || h.nodeOf(s) == nil)
 	})
 }

@@ -163,7 +163,7 @@ func (p *process) inventory(context.Context) (hosts []plan.Host, err error) {
 	err = p.call(ReadCluster, func() error {
 		for _, h := range p.hosts {
 			// A Machine outlives its host until its Node has gone and its removal is finished.
-			removing := slices.ContainsFunc(p.record.Removals, func(e plan.Removal) bool { return e.Host == h.name() })
+			removing := slices.ContainsFunc(p.record.Operations, func(e plan.Operation) bool { return e.Host == h.name() })
 			if p.host(h.name()) == h && (!h.off || !h.retired || removing || p.nodeOf(h) != nil) && h.machine.Machine != "" {
 				hosts = append(hosts, h.machine)
 			}

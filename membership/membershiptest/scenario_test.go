@@ -40,7 +40,7 @@ func TestScenariosSurviveACrashAfterAnyWrite(t *testing.T) {
 						act.Configure(c, r)
 					}
 					p, err = membershiptest.Drive(ctx, r, act)
-					if unknown := new(*plan.UnknownHostError); errors.As(err, unknown) && len(c.Record().Removals) == 0 {
+					if unknown := new(*plan.UnknownHostError); errors.As(err, unknown) && len(c.Record().Operations) == 0 {
 						return plan.Plan{Verdict: plan.Done, Reason: plan.Removed}, nil // It died after its very last write.
 					}
 					return p, err

@@ -210,7 +210,7 @@ func TestWhatAK3sRequestMustSay(t *testing.T) {
 		if notes := cluster.Node("cp-2").Annotations; notes[prefix+"remove"] != "true" || notes[prefix+"removed-node-name"] != "" {
 			t.Errorf("%s: got %v", program, notes)
 		}
-		if record := cluster.Record(); !record.Removals[0].MayReturn {
+		if record := cluster.Record(); !record.Operations[0].MayReturn {
 			t.Errorf("%s: the record does not say that the server may return: %+v", program, record)
 		}
 	}

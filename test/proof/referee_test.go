@@ -253,8 +253,8 @@ func (r *run) isTrue(t task, p plan.Plan) bool {
 			node := r.Node(host)
 			return host != t.host && node != nil && node.Annotations[membership.RequestAnnotation] != ""
 		})
-		return requested || slices.ContainsFunc(r.Record().Removals, func(e plan.Removal) bool {
-			return e.Member != id && (e.Gone || !e.Claimed.IsZero() || e.Member != 0 && len(others) == 1)
+		return requested || slices.ContainsFunc(r.Record().Operations, func(e plan.Operation) bool {
+			return e.Member != id && (e.Gone() || !e.Claimed.IsZero() || e.Member != 0 && len(others) == 1)
 		})
 	}
 	return false
@@ -272,8 +272,8 @@ func (r *run) conclude() {
 			r.fail("leaves a member behind")
 		}
 	}
-	for _, e := range r.Record().Removals {
-		if !blocked && !e.Aborted && e.Host != "" {
+	for _, e := range r.Record().Operations {
+		if !blocked && e.Phase != plan.CalledOff && e.Host != "" {
 			r.fail("leaves a finished removal in the record")
 		}
 	}
@@ -287,7 +287,7 @@ func (r *run) conclude() {
 func (r *run) abortFrees(id plan.MemberID) bool {
 	r.Intercept(nil)
 	ctx, remover := context.Background(), r.Remover()
-	for _, e := range r.Record().Removals {
+	for _, e := range r.Record().Operations {
 		if e.Member != id && e.Host != "" {
 			if _, err := remover.Abort(ctx, plan.Request{Host: e.Host}); err != nil {
 				return false

@@ -79,7 +79,7 @@ func checkRemove(w world, t *tally) {
 }
 
 func (w world) isClaimed(record plan.Record) bool {
-	for _, e := range record.Removals {
+	for _, e := range record.Operations {
 		if e.Member == w.id(0) {
 			return !e.Claimed.IsZero() && e.ClusterID == clusterID
 		}

@@ -130,7 +130,7 @@ func (w world) seatOf(id plan.MemberID) int {
 // state is what a remover would observe of the world.
 func (w world) state() plan.State {
 	n := len(w.seats)
-	s := plan.State{Now: now, Traits: w.traits, HostsKnown: true, Inventoried: true, Hosts: make([]plan.Host, 0, n)}
+	s := plan.State{Now: now, Evidence: plan.Live, Traits: w.traits, HostsKnown: true, Inventoried: true, Hosts: make([]plan.Host, 0, n)}
 	s.Etcd = plan.Etcd{ClusterID: clusterID, AlarmsKnown: w.flaw != alarmsNotRead}
 	// A linearizable list comes from a healthy voter.
 	s.Etcd.Linearizable = w.flaw != staleList && w.count(0, seat.votes) > 0
@@ -162,8 +162,8 @@ func (w world) state() plan.State {
 			s.Etcd.Alarms = append(s.Etcd.Alarms, plan.Alarm{Member: member.ID, Kind: plan.Corrupt})
 		}
 		if seat.pending || gone {
-			s.Record.Removals = append(s.Record.Removals, plan.Removal{
-				ClusterID: clusterID, Host: host.Name, NodeUID: host.Node.UID,
+			s.Record.Operations = append(s.Record.Operations, plan.Operation{
+				Kind: plan.Removal, Phase: plan.Claimed, ClusterID: clusterID, Host: host.Name, NodeUID: host.Node.UID,
 				Member: member.ID, MemberName: member.Name, PeerURLs: at.urls, Claimed: now.Add(-time.Minute),
 			})
 		}

@@ -63,8 +63,8 @@ func (r *round) checkOutcome(ctx context.Context, targets []string) error {
 	if slices.Sort(want); len(members) != len(want) || !slices.Equal(got, want) {
 		return fmt.Errorf("the members are %+v, want the running voters %v", members, want)
 	}
-	if record := r.model.Record(); len(record.Removals) > 0 {
-		return fmt.Errorf("the record still holds %+v", record.Removals)
+	if record := r.model.Record(); len(record.Operations) > 0 {
+		return fmt.Errorf("the record still holds %+v", record.Operations)
 	}
 	if err := eventually(ctx, "the cluster takes writes", func(ctx context.Context) error { return r.etcd.Put(ctx, "round", "done") }); err != nil {
 		return err

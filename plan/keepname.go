@@ -1,6 +1,6 @@
 package plan
 
-// When k3s acknowledges a request, it takes the member's name off the Node. Its leader
+// When k3s acknowledges a removal annotation, it takes the member's name off the Node. Its leader
 // then pairs that Node with any nameless member, as every join makes for a moment, and
 // some releases crash. With the name back, and equal to the acknowledged one, the
 // controller has nothing more to do.
@@ -10,20 +10,24 @@ func (v *view) unnamed(h *Host) bool {
 	return v.KeepsNames && h.Node != nil && h.Node.Acknowledged != "" && h.MemberName == ""
 }
 
-// aboutToBeUnnamed reports whether a request is still unanswered although its member has
+// aboutToBeUnnamed reports whether an annotation is still unanswered although its member has
 // gone. The answer can come a minute later, when nobody is looking any more, and would
 // also take any member with which the host had joined again.
 func (v *view) aboutToBeUnnamed(h *Host) bool {
-	unanswered := h.requested() && h.Node.Acknowledged == "" && h.MemberName != ""
+	unanswered := h.annotated() && h.Node.Acknowledged == "" && h.MemberName != ""
 	return v.KeepsNames && unanswered && v.seatOf(h) == nil && v.disputeOver(h) == nil
 }
 
 // nameSteps leaves the name while an alarm stops all writes, or the host could never be stopped.
 func (r *removal) nameSteps() []Step {
-	if h := r.host; h == nil || r.handsOver() || len(r.Etcd.Alarms) > 0 || !r.unnamed(h) && !r.aboutToBeUnnamed(h) {
+	h := r.host
+	if h == nil || r.handsOver() || len(r.Etcd.Alarms) > 0 {
 		return nil
 	}
-	return []Step{{Kind: KeepName, Host: r.host.Name}}
+	if r.unnamed(h) || r.aboutToBeUnnamed(h) {
+		return []Step{{Kind: KeepName, Host: h.Name}}
+	}
+	return nil
 }
 
 func unnamedFinding(h *Host) Finding {
