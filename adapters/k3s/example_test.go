@@ -9,7 +9,7 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// On k3s, even one of two voters is removed by request.
+// On k3s, even one of two voters is removed by annotation.
 func ExampleNew() {
 	cluster, _ := membershiptest.New(membershiptest.Options{Distro: membershiptest.K3s(membershiptest.ClearsRequest), Servers: 2})
 	remover := cluster.Remover()

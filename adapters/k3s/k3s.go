@@ -6,9 +6,19 @@
 package k3s
 
 import (
+	"github.com/offramp/offramp/internal/distro"
 	"github.com/offramp/offramp/internal/k3sfamily"
 	"github.com/offramp/offramp/membership"
 )
 
 // New returns the adapter.
-func New() membership.Adapter { return k3sfamily.Adapter{Program: k3sfamily.K3s} }
+func New() membership.Adapter { return adapter{k3sfamily.Adapter{Program: k3sfamily.K3s}} }
+
+type adapter struct{ k3sfamily.Adapter }
+
+func (a adapter) Layout() distro.Layout {
+	layout := a.Program.Layout("https://docs.k3s.io/datastore/backup-restore")
+	// k3s runs etcd in its own process. Cluster API's k3s provider installs these pods to reach it.
+	layout.EtcdProxy = "app=etcd-proxy"
+	return layout
+}

@@ -34,10 +34,13 @@ func (adapter) Name() string { return "kubeadm" }
 func (adapter) Traits() plan.Traits { return plan.Traits{} }
 
 // Recognises takes any control-plane Node that runs an upstream kubelet. Distros that
-// build their own add to its version, and label etcd as a role of its own.
+// build their own add to its version, and label etcd as a role of its own. Talos runs the
+// upstream one too, but its etcd is a system service that kubeadm's rules do not describe.
 func (adapter) Recognises(node *corev1.Node) bool {
 	_, etcdRole := node.Labels[membership.EtcdLabel]
-	return membership.HostOf(node).APIServer && !etcdRole && !strings.Contains(node.Status.NodeInfo.KubeletVersion, "+")
+	info := node.Status.NodeInfo
+	otherDistro := etcdRole || strings.Contains(info.KubeletVersion, "+") || strings.HasPrefix(info.OSImage, "Talos")
+	return membership.HostOf(node).APIServer && !otherDistro
 }
 
 func (adapter) Reads() membership.Reads {
@@ -51,7 +54,9 @@ func (adapter) Describe(objects membership.Objects) (membership.Description, err
 	}
 	podsOn := map[string][]*corev1.Pod{}
 	for i := range objects.Pods {
-		if pod := &objects.Pods[i]; pod.Namespace == metav1.NamespaceSystem && pod.Name == pod.Labels["component"]+"-"+pod.Spec.NodeName {
+		pod := &objects.Pods[i]
+		static := pod.Name == pod.Labels["component"]+"-"+pod.Spec.NodeName
+		if static && pod.Namespace == metav1.NamespaceSystem {
 			podsOn[pod.Spec.NodeName] = append(podsOn[pod.Spec.NodeName], pod)
 		}
 	}

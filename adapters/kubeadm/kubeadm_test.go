@@ -1,7 +1,6 @@
 package kubeadm_test
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -99,7 +98,11 @@ func TestWhatCannotBeSeenIsNamed(t *testing.T) {
 	}
 }
 
-func ExampleNew() {
-	fmt.Printf("%+v\n", kubeadm.New().Traits())
-	// Output: {RemovalByRequest:false RequestStopsEtcd:false Rejoins:false SuffixedNames:false}
+func TestTalosIsNotKubeadm(t *testing.T) {
+	node := &objects("").Nodes[0]
+	for image, want := range map[string]bool{"Ubuntu 24.04.1 LTS": true, "Talos (v1.11.2)": false} {
+		if node.Status.NodeInfo.OSImage = image; kubeadm.New().Recognises(node) != want {
+			t.Errorf("%s: want %t", image, want)
+		}
+	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// On RKE2 the request would stop one of two voters, so that member goes by ID.
+// On RKE2 the removal annotation would stop one of two voters, so that member goes by ID.
 func ExampleNew() {
 	cluster, _ := membershiptest.New(membershiptest.Options{Distro: membershiptest.RKE2(membershiptest.ClearsRequest), Servers: 2})
 	remover := cluster.Remover()

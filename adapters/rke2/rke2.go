@@ -5,9 +5,18 @@
 package rke2
 
 import (
+	"github.com/offramp/offramp/internal/distro"
 	"github.com/offramp/offramp/internal/k3sfamily"
 	"github.com/offramp/offramp/membership"
 )
 
 // New returns the adapter.
-func New() membership.Adapter { return k3sfamily.Adapter{Program: k3sfamily.RKE2} }
+func New() membership.Adapter { return adapter{k3sfamily.Adapter{Program: k3sfamily.RKE2}} }
+
+type adapter struct{ k3sfamily.Adapter }
+
+func (a adapter) Layout() distro.Layout {
+	layout := a.Program.Layout("https://docs.rke2.io/datastore/backup_restore")
+	layout.Title = "RKE2"
+	return layout
+}

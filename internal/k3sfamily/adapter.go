@@ -37,7 +37,7 @@ func (Adapter) Reads() membership.Reads { return membership.Reads{} }
 
 // Request implements [membership.Requester]. The value must be lower case for RKE2.
 // Any earlier acknowledgement goes in the same write: with one present, the controller
-// drops the request or does nothing.
+// drops the removal annotation or does nothing.
 func (a Adapter) Request() membership.Annotations {
 	yes := "true"
 	return membership.Annotations{a.Program.Remove(): &yes, a.Program.Removed(): nil}

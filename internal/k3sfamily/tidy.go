@@ -18,7 +18,7 @@ var coreDNS = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "cor
 const nodeHosts = "NodeHosts"
 
 // KeepName implements [membership.Tidier]. Every generation of the controller leaves a Node
-// alone whose acknowledgement equals its member's name, and the request stays for RKE2 to see.
+// alone whose acknowledgement equals its member's name, and the removal annotation stays for RKE2 to see.
 func (a Adapter) KeepName(member string) membership.Annotations {
 	return membership.Annotations{a.Program.Removed(): &member, a.Program.MemberName(): &member}
 }
