@@ -1,9 +1,6 @@
 package membership
 
 import (
-	"errors"
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,18 +22,19 @@ type Adapter interface {
 	Describe(Objects) (Description, error)
 }
 
-// Requester is also implemented by an [Adapter] whose distro removes members by request.
+// Requester is also implemented by an [Adapter] whose distro removes the member of a Node
+// that has its removal annotation.
 type Requester interface {
 	// Request returns the change to a Node's annotations that asks for its member's removal.
 	Request() Annotations
-	// Withdraw returns the change that takes the request back.
+	// Withdraw returns the change that takes the removal annotation off again.
 	Withdraw() Annotations
 }
 
 // Tidier is also implemented by an [Adapter] whose distro would be left in disorder by a
-// request, or by the release of its finalizers.
+// removal annotation, or by the release of its finalizers.
 type Tidier interface {
-	// KeepName returns the change that marks a request for the named member as answered,
+	// KeepName returns the change that acknowledges the named member's removal annotation,
 	// and leaves that name on the Node.
 	KeepName(member string) Annotations
 	// Forget does what the distro's finalizers on the Node would have: it names a ConfigMap,
@@ -90,14 +88,3 @@ const (
 	// NoEtcdSeen: no Node shows any sign of etcd. It counts as External unless etcd answers.
 	NoEtcdSeen
 )
-
-// Detect returns the first of the adapters that recognises one of the Nodes. kubeadm's
-// marks are the most general, so put it last.
-func Detect(nodes []corev1.Node, adapters ...Adapter) (Adapter, error) {
-	for _, adapter := range adapters {
-		if slices.ContainsFunc(nodes, func(n corev1.Node) bool { return adapter.Recognises(&n) }) {
-			return adapter, nil
-		}
-	}
-	return nil, errors.New("no control-plane Node shows which distro this is")
-}

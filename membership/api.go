@@ -33,16 +33,16 @@ type API struct {
 	// logIn waits for the kubeconfig's credential plugin, if it has one.
 	logIn func(context.Context) error
 
-	mu   sync.Mutex
-	line line
+	mu         sync.Mutex
+	generation generation
 	// roundTrip is the quickest answer so far, and lastWrite is how long the latest write took.
 	roundTrip, lastWrite time.Duration
-	// wary is until when a balancer may be sending connections to a dead API server.
-	wary time.Time
+	// waryUntil is how long a balancer may go on sending connections to a dead API server.
+	waryUntil time.Time
 }
 
 // Connect returns an API with connections of its own, so that it can redial, and
-// without client-go's default rate limit. It makes no request. Close it when done.
+// without client-go's default rate limit. It makes no call. Close it when done.
 func Connect(config *rest.Config) (*API, error) {
 	if err := kube.Check(config); err != nil {
 		return nil, err
@@ -75,13 +75,13 @@ func Connect(config *rest.Config) (*API, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &API{client: client, config: &own, server: own.Host, dialer: dialer, logIn: logIn, line: newLine()}, nil
+	return &API{client: client, config: &own, server: own.Host, dialer: dialer, logIn: logIn, generation: newGeneration()}, nil
 }
 
 // WrapClient returns an API over the caller's client, which is connected to the given
 // URL. It cannot redial, so prefer [Connect] where a balancer is in between.
 func WrapClient(client kubernetes.Interface, server string) *API {
-	return &API{client: client, server: server, line: newLine()}
+	return &API{client: client, server: server, generation: newGeneration()}
 }
 
 // Client returns the underlying client.
@@ -102,10 +102,10 @@ func (a *API) Close() error {
 	return nil
 }
 
-// Server implements [Connection].
+// Server implements [Cluster].
 func (a *API) Server() string { return a.server }
 
-// Await implements [Connection].
+// Await implements [Cluster].
 func (a *API) Await(ctx context.Context, node *corev1.Node, limit time.Duration) {
 	ctx, cancel := context.WithTimeout(kube.Quiet(ctx), limit)
 	defer cancel()
@@ -127,13 +127,13 @@ func byName(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}
 }
 
-// Nodes implements [Reader]. It makes one request however many Nodes there are.
+// Nodes implements [Cluster]. It makes one call however many Nodes there are.
 func (a *API) Nodes(ctx context.Context, options metav1.ListOptions) ([]corev1.Node, error) {
-	size := small
+	kind := smallRead
 	if options.LabelSelector == "" && options.FieldSelector == "" {
-		size = large
+		kind = largeRead
 	}
-	list, err := send(ctx, a, size, func(ctx context.Context) (*corev1.NodeList, error) {
+	list, err := send(ctx, a, kind, func(ctx context.Context) (*corev1.NodeList, error) {
 		return a.client.CoreV1().Nodes().List(ctx, options)
 	})
 	if err != nil {
@@ -142,9 +142,9 @@ func (a *API) Nodes(ctx context.Context, options metav1.ListOptions) ([]corev1.N
 	return list.Items, nil
 }
 
-// Pods implements [Reader].
+// Pods implements [Cluster].
 func (a *API) Pods(ctx context.Context, namespace, labelSelector string) ([]corev1.Pod, error) {
-	list, err := send(ctx, a, small, func(ctx context.Context) (*corev1.PodList, error) {
+	list, err := send(ctx, a, smallRead, func(ctx context.Context) (*corev1.PodList, error) {
 		return a.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
 	})
 	if err != nil {
@@ -153,21 +153,21 @@ func (a *API) Pods(ctx context.Context, namespace, labelSelector string) ([]core
 	return list.Items, nil
 }
 
-// ConfigMap implements [Reader].
+// ConfigMap implements [Cluster].
 func (a *API) ConfigMap(ctx context.Context, name types.NamespacedName) (*corev1.ConfigMap, error) {
-	return send(ctx, a, small, func(ctx context.Context) (*corev1.ConfigMap, error) {
+	return send(ctx, a, smallRead, func(ctx context.Context) (*corev1.ConfigMap, error) {
 		return a.client.CoreV1().ConfigMaps(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	})
 }
 
-// EndpointSlice implements [Reader].
+// EndpointSlice implements [Cluster].
 func (a *API) EndpointSlice(ctx context.Context, name types.NamespacedName) (*discoveryv1.EndpointSlice, error) {
-	return send(ctx, a, small, func(ctx context.Context) (*discoveryv1.EndpointSlice, error) {
+	return send(ctx, a, smallRead, func(ctx context.Context) (*discoveryv1.EndpointSlice, error) {
 		return a.client.DiscoveryV1().EndpointSlices(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	})
 }
 
-// UpdateConfigMap implements [NodeWriter].
+// UpdateConfigMap implements [Cluster].
 func (a *API) UpdateConfigMap(ctx context.Context, config *corev1.ConfigMap) error {
 	_, err := send(ctx, a, write, func(ctx context.Context) (*corev1.ConfigMap, error) {
 		return a.client.CoreV1().ConfigMaps(config.Namespace).Update(ctx, config, metav1.UpdateOptions{})
@@ -175,7 +175,7 @@ func (a *API) UpdateConfigMap(ctx context.Context, config *corev1.ConfigMap) err
 	return err
 }
 
-// PatchNode implements [NodeWriter].
+// PatchNode implements [Cluster].
 func (a *API) PatchNode(ctx context.Context, name string, kind types.PatchType, patch []byte) error {
 	_, err := send(ctx, a, write, func(ctx context.Context) (*corev1.Node, error) {
 		return a.client.CoreV1().Nodes().Patch(ctx, name, kind, patch, metav1.PatchOptions{})
@@ -183,7 +183,7 @@ func (a *API) PatchNode(ctx context.Context, name string, kind types.PatchType, 
 	return err
 }
 
-// DeleteNode implements [NodeWriter].
+// DeleteNode implements [Cluster].
 func (a *API) DeleteNode(ctx context.Context, name string, uid types.UID) error {
 	_, err := send(ctx, a, write, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, a.client.CoreV1().Nodes().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid)))
@@ -191,13 +191,13 @@ func (a *API) DeleteNode(ctx context.Context, name string, uid types.UID) error 
 	return err
 }
 
-// apiLeases gives the record's requests the same deadlines and redials.
+// apiLeases gives the record's calls the same deadlines and redials.
 type apiLeases struct{ api *API }
 
 func (l apiLeases) leases() Leases { return l.api.client.CoordinationV1().Leases(RecordNamespace) }
 
 func (l apiLeases) Get(ctx context.Context, name string, o metav1.GetOptions) (*coordinationv1.Lease, error) {
-	return send(ctx, l.api, small, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Get(ctx, name, o) })
+	return send(ctx, l.api, smallRead, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Get(ctx, name, o) })
 }
 
 func (l apiLeases) Create(ctx context.Context, lease *coordinationv1.Lease, o metav1.CreateOptions) (*coordinationv1.Lease, error) {

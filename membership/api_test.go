@@ -3,11 +3,13 @@ package membership_test
 import (
 	"context"
 	"encoding/pem"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -96,4 +98,22 @@ func TestAPIWaitsForASlowWebhook(t *testing.T) {
 	must(t, err)
 	defer api.Close()
 	must(t, api.DeleteNode(t.Context(), "cp-1", "uid"))
+}
+
+func TestAPICallsThatFailTogetherAllSayWhy(t *testing.T) {
+	api, err := membership.Connect(&rest.Config{Host: "https://127.0.0.1:1"})
+	must(t, err)
+	defer api.Close()
+	failures := make(chan error, 50)
+	for range cap(failures) {
+		go func() {
+			_, err := api.Pods(t.Context(), "default", "")
+			failures <- err
+		}()
+	}
+	for range cap(failures) {
+		if err := <-failures; !errors.Is(err, syscall.ECONNREFUSED) {
+			t.Errorf("got %v", err)
+		}
+	}
 }

@@ -58,7 +58,8 @@ func (d Description) state(adapter Adapter, objects Objects, inventory []plan.Ho
 }
 
 func (d Description) external(etcd plan.Etcd) bool {
-	return d.Datastore == External || d.Datastore == NoEtcdSeen && len(etcd.Members) == 0
+	presumed := d.Datastore == NoEtcdSeen && len(etcd.Members) == 0
+	return d.Datastore == External || presumed
 }
 
 func endpointAt(kind plan.EndpointKind, location string) plan.Endpoint {
@@ -100,11 +101,14 @@ func merge(nodes, inventory []plan.Host) []plan.Host {
 	hosts, taken := slices.Clone(inventory), make([]bool, len(nodes))
 	join := func(h *plan.Host, keys ...string) {
 		for _, key := range keys {
-			if i, ok := index[key]; ok && i != ambiguous && !taken[i] && h.Node == nil && !otherMachine(*h, nodes[i]) {
+			i, found := index[key]
+			free := found && i != ambiguous && !taken[i]
+			if free && h.Node == nil && !otherMachine(*h, nodes[i]) {
 				*h, taken[i] = withNode(*h, nodes[i]), true
 			}
 		}
 	}
+	// Hosts that name their Node go first, so that a mere resemblance cannot take it from them.
 	for i := range hosts {
 		if hosts[i].NodeName != "" {
 			join(&hosts[i], nodeKey(hosts[i]))
@@ -148,8 +152,8 @@ func weakKeys(h plan.Host) []string {
 
 // otherMachine reports whether a Node that only resembles the host is provably not its own.
 func otherMachine(h, node plan.Host) bool {
-	return h.NodeName == "" && (h.ProviderID != "" && node.ProviderID != "" && h.ProviderID != node.ProviderID ||
-		h.Machine != "" && node.Machine != "" && h.Machine != node.Machine)
+	differ := func(a, b string) bool { return a != "" && b != "" && a != b }
+	return h.NodeName == "" && (differ(h.ProviderID, node.ProviderID) || differ(h.Machine, node.Machine))
 }
 
 // withNode takes identity and intent from the inventory, and facts from the Node.

@@ -10,9 +10,7 @@ import (
 
 	"github.com/offramp/offramp/adapters/k3s"
 	"github.com/offramp/offramp/adapters/kubeadm"
-	"github.com/offramp/offramp/adapters/rke2"
 	"github.com/offramp/offramp/membership"
-	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -50,21 +48,6 @@ func TestInventoryIsJoinedToNodes(t *testing.T) {
 		if strings.Join(got, " ") != tc.want {
 			t.Errorf("%s: got %v, want %s", name, got, tc.want)
 		}
-	}
-}
-
-func TestDetect(t *testing.T) {
-	adapters := []membership.Adapter{kubeadm.New(), k3s.New(), rke2.New()}
-	for name, distro := range membershiptest.Distros() {
-		c := membershiptest.ForTest(t, membershiptest.Options{Distro: distro, APIOnly: 1})
-		for _, host := range []string{"cp-1", "api-1"} {
-			if got, err := membership.Detect([]corev1.Node{*c.Node(host)}, adapters...); err != nil || got.Name() != distro.Adapter.Name() {
-				t.Errorf("%s of %s gave %v, %v", host, name, got, err)
-			}
-		}
-	}
-	if got, err := membership.Detect([]corev1.Node{{}}, adapters...); err == nil {
-		t.Errorf("a bare Node gave %v", got)
 	}
 }
 

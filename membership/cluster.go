@@ -22,31 +22,19 @@ import (
 // Cluster is the Kubernetes API of the cluster that hosts leave. [*API] implements it.
 // Errors are those of k8s.io/apimachinery/pkg/api/errors.
 type Cluster interface {
-	Reader
-	NodeWriter
-	Connection
-}
-
-// Reader reads what an observation needs. It must not answer from a stale cache.
-type Reader interface {
-	// Nodes lists the Nodes that the options' label and field selectors pick.
+	// Nodes lists the Nodes that the options' label and field selectors pick. Like the
+	// other reads, it must not answer from a stale cache.
 	Nodes(context.Context, metav1.ListOptions) ([]corev1.Node, error)
 	Pods(ctx context.Context, namespace, labelSelector string) ([]corev1.Pod, error)
 	ConfigMap(context.Context, types.NamespacedName) (*corev1.ConfigMap, error)
 	EndpointSlice(context.Context, types.NamespacedName) (*discoveryv1.EndpointSlice, error)
-}
 
-// NodeWriter changes Nodes, and what the distro keeps about them.
-type NodeWriter interface {
 	// UpdateConfigMap replaces the ConfigMap only if it still has that resource version.
 	UpdateConfigMap(context.Context, *corev1.ConfigMap) error
 	PatchNode(ctx context.Context, name string, kind types.PatchType, patch []byte) error
 	// DeleteNode deletes the Node only if it has that UID.
 	DeleteNode(ctx context.Context, name string, uid types.UID) error
-}
 
-// Connection is the way to the API servers.
-type Connection interface {
 	// Server is the URL that is connected to, or "" if it cannot be a single host.
 	Server() string
 	// Redial drops open connections. One that a balancer sent to a removed member's
@@ -58,7 +46,7 @@ type Connection interface {
 }
 
 // ControlPlaneNodes lists the Nodes that have a control-plane or etcd role, by name.
-func ControlPlaneNodes(ctx context.Context, cluster Reader) ([]corev1.Node, error) {
+func ControlPlaneNodes(ctx context.Context, cluster Cluster) ([]corev1.Node, error) {
 	// A selector cannot say "or", so these three split the Nodes between them.
 	return listNodes(ctx, cluster, []metav1.ListOptions{
 		{LabelSelector: ControlPlaneLabel},
@@ -67,7 +55,7 @@ func ControlPlaneNodes(ctx context.Context, cluster Reader) ([]corev1.Node, erro
 	})
 }
 
-func listNodes(ctx context.Context, cluster Reader, lists []metav1.ListOptions) ([]corev1.Node, error) {
+func listNodes(ctx context.Context, cluster Cluster, lists []metav1.ListOptions) ([]corev1.Node, error) {
 	var group errgroup.Group
 	found := make([][]corev1.Node, len(lists))
 	for i, options := range lists {
@@ -86,7 +74,7 @@ func distinct(nodes []corev1.Node) []corev1.Node {
 	return slices.CompactFunc(nodes, func(a, b corev1.Node) bool { return a.Name == b.Name })
 }
 
-// transient reports whether the same request may well succeed a little later.
+// transient reports whether the same call may well succeed a little later.
 func transient(err error) bool {
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {

@@ -4,9 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"os"
-	"strings"
-	"testing"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -38,7 +35,8 @@ func remove(ctx context.Context, config *rest.Config, etcdTLS *tls.Config, node 
 	return r.Run(ctx, plan.Request{Host: node}) // Stop the host only if the plan has HostMayStop.
 }
 
-// This removes cp-3 from the cluster that the program runs in.
+// This wires a Remover by hand, which offramp.Open otherwise does, and removes cp-3 from
+// the cluster that the program runs in.
 func Example() {
 	config, err := rest.InClusterConfig()
 	if err != nil {
@@ -75,15 +73,4 @@ func ExampleRemover_Step() {
 	// Wait HostNotStopped
 	// Wait NodeNotGone
 	// Done Removed
-}
-
-func TestREADMEShowsTheCompiledExample(t *testing.T) {
-	readme, err := os.ReadFile("../README.md")
-	must(t, err)
-	source, err := os.ReadFile("example_test.go")
-	must(t, err)
-	_, shown, _ := strings.Cut(string(readme), "```go\n")
-	if shown, _, _ = strings.Cut(shown, "```"); shown == "" || !strings.Contains(string(source), shown) {
-		t.Errorf("the README's embedding is not in example_test.go:\n%s", shown)
-	}
 }

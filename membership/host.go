@@ -18,8 +18,8 @@ const (
 	masterLabel = "node-role.kubernetes.io/master"
 )
 
-// RequestAnnotation goes on a Node beside the distro's removal request. It says which
-// member the request was meant for, so that one restored from a snapshot stands out.
+// RequestAnnotation goes on a Node beside the distro's removal annotation. It says which
+// member that was meant for, so that one restored from a snapshot stands out.
 const RequestAnnotation = "offramp.io/removal-request"
 
 // machineAnnotation is put on Nodes by Cluster API.
@@ -71,6 +71,7 @@ func HostOf(node *corev1.Node) plan.Host {
 		}
 	}
 	var b binding
+	// A Node restored under a new UID is not the one that was annotated.
 	if text := node.Annotations[RequestAnnotation]; text != "" && json.Unmarshal([]byte(text), &b) == nil && b.NodeUID == node.UID {
 		h.Node.RequestedFor = b.Member
 	}

@@ -35,15 +35,15 @@ func (r *Remover) locate(ctx context.Context, o *observation) {
 	for _, location := range r.Endpoints {
 		endpoints = append(endpoints, endpointAt(plan.ClusterEndpoint, location))
 	}
-	if server := r.Cluster.Server(); server != "" {
-		endpoints = append(endpoints, endpointAt(plan.OwnConnection, server))
+	if r.Cluster != nil && r.Cluster.Server() != "" {
+		endpoints = append(endpoints, endpointAt(plan.OwnConnection, r.Cluster.Server()))
 	}
 	r.resolveAll(ctx, o, endpoints)
 	for i := range endpoints {
 		e := &endpoints[i]
 		found := o.lookups[e.Addresses[0]]
 		e.Addresses, e.Lookup = append(e.Addresses, found.addresses...), found.failure
-		// The kubeconfig on a k3s or RKE2 server says 127.0.0.1, which means this machine.
+		// A server's own kubeconfig may say 127.0.0.1, which means this machine.
 		if e.Kind == plan.OwnConnection && slices.ContainsFunc(e.Addresses, isLoopback) {
 			e.Addresses = append(e.Addresses, thisMachine()...)
 		}
@@ -56,7 +56,9 @@ func (r *Remover) resolveAll(ctx context.Context, o *observation, endpoints []pl
 	var names []string
 	for _, e := range endpoints {
 		name := e.Addresses[0]
-		if _, known := o.lookups[name]; !known && name != "" && !address.IsIP(name) && !slices.Contains(names, name) {
+		_, known := o.lookups[name]
+		isName := name != "" && !address.IsIP(name)
+		if isName && !known && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
@@ -87,10 +89,11 @@ func (r *Remover) resolve(ctx context.Context, name string) lookup {
 	}
 	addresses, err := lookupHost(ctx, name)
 	var failure *net.DNSError
+	notFound := errors.As(err, &failure) && failure.IsNotFound
 	switch {
 	case err == nil && len(addresses) > 0:
 		return lookup{addresses: addresses}
-	case err == nil || errors.As(err, &failure) && failure.IsNotFound:
+	case err == nil || notFound:
 		return lookup{failure: plan.NameUnknown}
 	}
 	return lookup{failure: plan.LookupFailed}

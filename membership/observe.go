@@ -3,36 +3,17 @@ package membership
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/plan"
 )
-
-// An observation may be acted on for actWithin after it ended and at most staleAfter
-// after it began. That bounds calls which etcd would let hang for ever, and keeps a
-// process that was paused from acting on what it saw before.
-const (
-	actWithin  = 5 * time.Second
-	staleAfter = 2*etcd.MaxProbeTimeout + actWithin
-	// renewWithin is how long its look at etcd may be renewed without the rest. The claim
-	// that rests on it is allowed for during a minute, even if the removal is aborted.
-	renewWithin = 30 * time.Second
-)
-
-// sighting is a view of etcd, and when it expires.
-type sighting struct {
-	plan.Etcd
-	freshUntil time.Time
-}
 
 // scope says what an observation is for.
 type scope struct {
@@ -42,10 +23,18 @@ type scope struct {
 	watches bool
 	// everyNode asks for workers too.
 	everyNode bool
+	// sweeps asks for them where the distro's finalizers land on workers.
+	sweeps bool
+	// etcdOptional lets a Remover with no Etcd observe a cluster that runs it.
+	etcdOptional bool
 	// unordered lets etcd be probed while the record is still being read. Such a
 	// state must not be acted on: a whole removal could fall between the two.
 	unordered bool
+	// patience is how long a glance waits for the API server. It is zero otherwise.
+	patience time.Duration
 }
+
+func (s scope) glances() bool { return s.patience > 0 }
 
 // observation is a state, and what acting on it takes.
 type observation struct {
@@ -56,6 +45,10 @@ type observation struct {
 	// began is when, by that clock, the record and the Nodes were asked for.
 	began time.Time
 	scope scope
+
+	// adapter is the distro that the Nodes showed, and reads is what was read for it.
+	adapter Adapter
+	reads   Reads
 
 	objects     Objects
 	inventory   []plan.Host
@@ -72,25 +65,18 @@ type observation struct {
 }
 
 func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
-	if err := r.validate(); err != nil {
+	if err := r.validate(s); err != nil {
 		return nil, err
 	}
-	o := &observation{began: time.Now(), scope: s, lookups: map[string]lookup{}}
-	var loadErr error
+	adapter, err := r.adapterFor(nil)
+	if err != nil {
+		return nil, err
+	}
+	o := &observation{began: time.Now(), scope: s, adapter: adapter, lookups: map[string]lookup{}}
+	o.scope.everyNode = s.everyNode || o.sweepsWorkers()
 	read := sync.OnceValue(func() error {
-		var group errgroup.Group
-		group.Go(func() error {
-			o.stored, o.version, loadErr = r.Store.Load(ctx)
-			return nil
-		})
-		group.Go(func() error { return r.readHosts(ctx, o) })
-		if err := group.Wait(); err != nil {
+		if err := r.read(ctx, o); err != nil {
 			return err
-		}
-		if o.loaded = loadErr == nil; !o.loaded && transient(loadErr) {
-			o.hostsErr = cmp.Or(o.hostsErr, fmt.Errorf("reading the removal record: %w", loadErr))
-		} else if !o.loaded {
-			o.recordErr = fmt.Errorf("reading the removal record: %w", loadErr)
 		}
 		if o.hostsErr != nil && !s.unordered {
 			r.Cluster.Redial()
@@ -102,12 +88,14 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 	if s.unordered {
 		go func() { _ = read() }()
 		// An error from read is reported below.
-		seen = r.probe(ctx, etcd.Hints{
+		seen = r.probeEarly(ctx, etcd.Hints{
 			Hosts:     func() []plan.Host { _ = read(); return o.state.Hosts },
 			Datastore: func() []string { _ = read(); return o.description.DatastoreEndpoints },
 		})
 	} else {
-		if client, ok := r.Etcd.(interface{ Warm() }); ok {
+		// The record comes first. Were etcd probed first, another process could remove a member
+		// and clear its claim in between, and we would count that member as a survivor.
+		if client, ok := r.Etcd.(warmer); ok {
 			client.Warm() // The probe must wait for the record, but its connections need not.
 		}
 		if read() == nil {
@@ -120,26 +108,16 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 	if err := r.update(o, seen); err != nil {
 		return nil, err
 	}
-	if o.unclaimed() == 0 || o.state.ExternalDatastore {
-		return o, nil
+	// A member with no host may run on a Node that lacks a role label.
+	mayLackLabel := o.hostless() > 0 && !o.state.ExternalDatastore
+	if mayLackLabel || o.sweepsWorkers() {
+		return o, r.widen(ctx, o)
 	}
-	return o, r.widen(ctx, o) // The member's Node may lack a role label.
+	return o, nil
 }
 
-func (r *Remover) probe(ctx context.Context, hints etcd.Hints) (seen sighting) {
-	began := time.Now()
-	if hints.Traits = r.Adapter.Traits(); r.Etcd != nil {
-		seen.Etcd = r.Etcd.Observe(ctx, hints)
-	} else if !r.NodesOnly {
-		seen.Problem = "no access to etcd is configured"
-	}
-	seen.freshUntil = began.Add(min(time.Since(began)+actWithin, staleAfter))
-	return seen
-}
-
-// renewable reports whether too little time is left to act, and a new probe would give more.
-func (o *observation) renewable() bool {
-	return time.Until(o.freshUntil) < actWithin/2 && time.Since(o.began) < renewWithin
+func (o *observation) sweepsWorkers() bool {
+	return o.scope.sweeps && o.adapter.Traits().RemovalByRequest
 }
 
 // assemble builds the state from all that has been read.
@@ -148,13 +126,13 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 	if o.hostsErr != nil {
 		objects = Objects{}
 	}
-	if o.description, err = describe(r.Adapter, objects); err != nil {
+	if o.description, err = describe(o.adapter, objects); err != nil {
 		return err
 	}
-	if err := r.checkDistro(objects.Nodes, o.description); err != nil {
+	if err := r.checkDistro(o, objects.Nodes); err != nil {
 		return err
 	}
-	o.state = o.description.state(r.Adapter, objects, o.inventory, seen)
+	o.state = o.description.state(o.adapter, objects, o.inventory, seen)
 	if o.publishedErr != nil {
 		o.state.PublishedProblem = o.publishedErr.Error()
 	}
@@ -171,10 +149,16 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 
 // checkDistro refuses an adapter that is not the cluster's. Its traits would be wrong, and
 // with them every rule that depends on how the distro behaves.
-func (r *Remover) checkDistro(nodes []corev1.Node, d Description) error {
-	servers := slices.ContainsFunc(nodes, func(n corev1.Node) bool { _, etcd := n.Labels[EtcdLabel]; return etcd || HostOf(&n).APIServer })
-	if _, err := Detect(nodes, r.Adapter); err != nil && servers && !d.Recognised {
-		return fmt.Errorf("%w: no Node of this cluster is one of %s", plan.ErrInvalid, r.Adapter.Name())
+func (r *Remover) checkDistro(o *observation, nodes []corev1.Node) error {
+	hasServers := slices.ContainsFunc(nodes, func(n corev1.Node) bool { _, etcd := n.Labels[EtcdLabel]; return etcd || HostOf(&n).APIServer })
+	recognised := o.description.Recognised || slices.ContainsFunc(nodes, func(n corev1.Node) bool { return o.adapter.Recognises(&n) })
+	// A guess at the distro proves nothing against NodesOnly, and with no Nodes nothing is done.
+	guessed := r.Adapter == nil && len(nodes) == 0
+	switch {
+	case hasServers && !recognised:
+		return fmt.Errorf("%w: no Node of this cluster is one of %s", plan.ErrInvalid, o.adapter.Name())
+	case r.NodesOnly && !guessed && !o.adapter.Traits().RemovalByRequest:
+		return fmt.Errorf("%s has no controller that removes members, so it needs access to etcd, not NodesOnly", o.adapter.Name())
 	}
 	return nil
 }
@@ -182,8 +166,10 @@ func (r *Remover) checkDistro(nodes []corev1.Node, d Description) error {
 // update puts a fresh view of etcd into the state.
 func (r *Remover) update(o *observation, seen sighting) error {
 	o.state.ExternalDatastore = o.description.external(seen.Etcd) // It may only have been presumed so.
-	if r.Etcd == nil && !r.NodesOnly && o.state.HostsKnown && !o.state.ExternalDatastore {
-		return errors.New("this cluster runs etcd, so the Remover needs Etcd, or NodesOnly")
+	runsEtcd := o.state.HostsKnown && !o.state.ExternalDatastore
+	doesWithout := r.NodesOnly || o.scope.etcdOptional
+	if runsEtcd && r.Etcd == nil && !doesWithout {
+		return fmt.Errorf("%w: this cluster runs etcd, so the Remover needs Etcd, or NodesOnly", ErrNoEtcd)
 	}
 	o.state.Etcd, o.state.Now, o.state.Record, o.freshUntil = seen.Etcd, r.now(), o.stored, seen.freshUntil
 	return nil

@@ -3,9 +3,11 @@ package membership
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -19,23 +21,77 @@ import (
 // apiServers is the EndpointSlice in which each working API server keeps its address.
 var apiServers = types.NamespacedName{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}
 
-// readHosts reads Kubernetes and the inventory. An API server that is down is noted, not returned.
+// read gathers the record, the inventory and the cluster's objects, side by side. An API
+// server that is down is noted in the observation, not returned.
+func (r *Remover) read(ctx context.Context, o *observation) error {
+	if r.Cluster == nil {
+		o.hostsErr = errors.New("no API server is configured")
+		return nil
+	}
+	if o.scope.glances() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, o.scope.patience, r.tooSlow(o.scope.patience))
+		defer cancel()
+	}
+	var loadErr error
+	var group errgroup.Group
+	group.Go(func() error {
+		o.stored, o.version, loadErr = r.Store.Load(ctx)
+		loadErr = orCause(ctx, loadErr)
+		return nil
+	})
+	group.Go(func() error { return r.readHosts(ctx, o) })
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if o.loaded = loadErr == nil; o.loaded {
+		return nil
+	}
+	if err := fmt.Errorf("reading the removal record: %w", loadErr); transient(err) {
+		o.hostsErr = cmp.Or(o.hostsErr, err)
+	} else {
+		o.recordErr = err
+	}
+	return nil
+}
+
+// tooSlow says who kept a glance waiting.
+func (r *Remover) tooSlow(patience time.Duration) error {
+	who := cmp.Or(r.Cluster.Server(), "the API server")
+	if api, ok := r.Cluster.(*API); ok && api.logIn != nil {
+		who += ", or the credential plugin " + api.config.ExecProvider.Command + ","
+	}
+	return fmt.Errorf("%s did not answer within %s", who, patience)
+}
+
+// orCause replaces the error of a call that ctx cut short with the reason why ctx ended.
+func orCause(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(context.Cause(ctx), err)
+}
+
 func (r *Remover) readHosts(ctx context.Context, o *observation) error {
-	s := o.scope
-	var api, inventory errgroup.Group
+	var api, others errgroup.Group
 	if r.Inventory != nil {
-		inventory.Go(func() (err error) {
+		others.Go(func() (err error) {
 			o.inventory, err = r.Inventory(ctx)
 			return err
 		})
 	}
+	var distroErr error
+	others.Go(func() error {
+		distroErr = r.readForDistro(ctx, o)
+		return nil
+	})
 	api.Go(func() (err error) {
-		if s.everyNode {
+		if o.scope.everyNode {
 			o.objects.Nodes, err = listNodes(ctx, r.Cluster, []metav1.ListOptions{{}})
 		} else {
 			o.objects.Nodes, err = ControlPlaneNodes(ctx, r.Cluster)
 		}
-		return err
+		return orCause(ctx, err)
 	})
 	api.Go(func() error {
 		slice, err := r.Cluster.EndpointSlice(ctx, apiServers)
@@ -45,20 +101,38 @@ func (r *Remover) readHosts(ctx context.Context, o *observation) error {
 		case apierrors.IsForbidden(err):
 			o.publishedErr = err
 		case !apierrors.IsNotFound(err):
-			return err
+			return orCause(ctx, err)
 		}
 		return nil
 	})
-	reads := r.Adapter.Reads()
-	if reads.PodSelector != "" {
-		api.Go(func() (err error) {
-			o.objects.Pods, err = r.Cluster.Pods(ctx, metav1.NamespaceSystem, reads.PodSelector)
+	apiErr := api.Wait()
+	if err := others.Wait(); err != nil {
+		return fmt.Errorf("listing the hosts: %w", err)
+	}
+	if lists := o.unlisted(o.scope.target); apiErr == nil && len(lists) > 0 && !o.scope.everyNode {
+		var more []corev1.Node
+		more, apiErr = listNodes(ctx, r.Cluster, lists)
+		o.objects.Nodes = distinct(append(o.objects.Nodes, more...))
+	}
+	if apiErr != nil {
+		return o.noteAPIError(apiErr)
+	}
+	return r.detect(ctx, o, distroErr)
+}
+
+// readForDistro reads what the observation's adapter needs besides Nodes.
+func (r *Remover) readForDistro(ctx context.Context, o *observation) error {
+	var group errgroup.Group
+	o.reads = o.adapter.Reads()
+	o.objects.Pods, o.objects.ConfigMaps = nil, make([]corev1.ConfigMap, len(o.reads.ConfigMaps))
+	if o.reads.PodSelector != "" {
+		group.Go(func() (err error) {
+			o.objects.Pods, err = r.Cluster.Pods(ctx, metav1.NamespaceSystem, o.reads.PodSelector)
 			return err
 		})
 	}
-	o.objects.ConfigMaps = make([]corev1.ConfigMap, len(reads.ConfigMaps))
-	for i, name := range reads.ConfigMaps {
-		api.Go(func() error {
+	for i, name := range o.reads.ConfigMaps {
+		group.Go(func() error {
 			found, err := r.Cluster.ConfigMap(ctx, name)
 			if err == nil {
 				o.objects.ConfigMaps[i] = *found
@@ -68,20 +142,24 @@ func (r *Remover) readHosts(ctx context.Context, o *observation) error {
 			return nil
 		})
 	}
-	apiErr := api.Wait()
-	if err := inventory.Wait(); err != nil {
-		return fmt.Errorf("listing the hosts: %w", err)
-	}
-	if lists := o.unlisted(s.target); apiErr == nil && len(lists) > 0 && !s.everyNode {
-		var more []corev1.Node
-		more, apiErr = listNodes(ctx, r.Cluster, lists)
-		o.objects.Nodes = distinct(append(o.objects.Nodes, more...))
-	}
-	return o.noteAPIError(apiErr)
+	return orCause(ctx, group.Wait())
 }
 
+// detect takes the adapter that the Nodes show. What was read beside them was read for a
+// guess at it, so that and its error stand only if this adapter needs the same.
+func (r *Remover) detect(ctx context.Context, o *observation, readErr error) (err error) {
+	if o.adapter, err = r.adapterFor(o.objects.Nodes); err != nil {
+		return err
+	}
+	if needs := o.adapter.Reads(); needs.PodSelector != o.reads.PodSelector || !slices.Equal(needs.ConfigMaps, o.reads.ConfigMaps) {
+		readErr = r.readForDistro(ctx, o)
+	}
+	return o.noteAPIError(readErr)
+}
+
+// noteAPIError returns a refusal, which waiting would not cure. A glance only notes that too.
 func (o *observation) noteAPIError(err error) error {
-	if err != nil && !transient(err) {
+	if err != nil && !transient(err) && !o.scope.glances() {
 		return fmt.Errorf("reading the cluster: %w", err)
 	}
 	o.hostsErr = err
@@ -116,12 +194,18 @@ func (r *Remover) widen(ctx context.Context, o *observation) error {
 		return nil
 	}
 	o.scope.everyNode = true
-	before := o.unclaimed()
+	before := o.hostless()
 	nodes, err := listNodes(ctx, r.Cluster, []metav1.ListOptions{{}})
 	if err == nil {
 		o.objects.Nodes = nodes
+		err = r.detect(ctx, o, nil)
+	} else {
+		err = o.noteAPIError(err)
 	}
-	if err := cmp.Or(o.noteAPIError(err), r.assemble(ctx, o, o.state.Etcd)); err != nil || o.unclaimed() == before {
+	if err != nil {
+		return err
+	}
+	if err := r.assemble(ctx, o, o.state.Etcd); err != nil || o.hostless() == before {
 		return err
 	}
 	if !slices.ContainsFunc(o.state.Etcd.Members, func(m plan.Member) bool { return m.Health == plan.Unknown }) {
@@ -130,7 +214,8 @@ func (r *Remover) widen(ctx context.Context, o *observation) error {
 	return r.update(o, r.probe(ctx, o.hints())) // A tunnel can reach the Nodes just found.
 }
 
-func (o *observation) unclaimed() int {
+// hostless counts the members that match no host.
+func (o *observation) hostless() int {
 	matches, _ := plan.Matches(o.state) // Planning reports an invalid state.
 	return len(slices.DeleteFunc(matches, func(m plan.Match) bool { return m.Host != "" || len(m.Disputed) > 0 }))
 }

@@ -2,18 +2,20 @@ package membership
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/offramp/offramp/internal/kube"
 )
 
-// requestKind says how long an answer may take.
-type requestKind int
+// callKind says how long an answer may take.
+type callKind int
 
 const (
-	small requestKind = iota
-	large
+	smallRead callKind = iota
+	// A largeRead lists every Node.
+	largeRead
 	// A write is small, but may have to wait for admission webhooks.
 	write
 )
@@ -23,12 +25,12 @@ const (
 	waryFor = 30 * time.Second
 	// waryPause keeps attempts that fail at once from being used up in a moment.
 	waryPause = 100 * time.Millisecond
-	// dialTrips is the round trips that a request on a new connection takes, and one to spare.
+	// dialTrips is the round trips that a call on a new connection takes, and one to spare.
 	dialTrips = 4
 )
 
-// How long each attempt at a request waits, beyond what the distance takes. Each is
-// made on a new connection. Small requests take milliseconds, and just after a removal
+// How long each attempt at a call waits, beyond what the distance takes. Each is
+// made on a new connection. Small calls take milliseconds, and just after a removal
 // many short attempts find a working API server sooner than a few long ones.
 var (
 	smallAttempts = []time.Duration{1500 * time.Millisecond, 5 * time.Second}
@@ -36,40 +38,41 @@ var (
 	largeAttempts = []time.Duration{kube.RequestTimeout / 2, kube.RequestTimeout}
 )
 
-// line is the connections between two redials.
-type line struct {
-	// dropped ends when they are closed, and with it the requests on them. Left to
+// generation is the connections opened since the last redial.
+type generation struct {
+	// dropped ends when they are closed, and with it the calls on them. Left to
 	// itself, client-go would sleep for a second and then try again.
 	dropped context.Context
-	drop    context.CancelFunc
+	drop    context.CancelCauseFunc
 }
 
-func newLine() line {
-	dropped, drop := context.WithCancel(context.Background())
-	return line{dropped, drop}
+func newGeneration() generation {
+	dropped, drop := context.WithCancelCause(context.Background())
+	return generation{dropped, drop}
 }
 
-// Redial implements [Connection].
+// Redial implements [Cluster].
 func (a *API) Redial() {
 	a.mu.Lock()
-	a.wary = time.Now().Add(waryFor)
-	current := a.line
+	a.waryUntil = time.Now().Add(waryFor)
+	current := a.generation
 	a.mu.Unlock()
-	a.redial(current)
+	a.redial(current, errors.New("the connection was dropped, to be dialled again"))
 }
 
-// redial does nothing if the line has been dropped already, so requests that fail together redial once.
-func (a *API) redial(failed line) {
+// redial does nothing if that generation has been dropped already, so calls that fail together redial once.
+func (a *API) redial(failed generation, why error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.dialer != nil && failed.dropped.Err() == nil {
-		failed.drop()
+		failed.drop(why)
 		a.dialer.CloseAll()
-		a.line = newLine()
+		a.generation = newGeneration()
 	}
 }
 
-func (a *API) attempts(kind requestKind) (timeouts []time.Duration, pause time.Duration) {
+// attempts returns the timeout of each attempt at a call, and the pause between them.
+func (a *API) attempts(kind callKind) (timeouts []time.Duration, pause time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// A timeout in the configuration says how slow its owner expects the server to be.
@@ -78,9 +81,9 @@ func (a *API) attempts(kind requestKind) (timeouts []time.Duration, pause time.D
 		last = a.config.Timeout
 	}
 	switch {
-	case kind == large:
+	case kind == largeRead:
 		timeouts = largeAttempts
-	case a.dialer != nil && time.Now().Before(a.wary):
+	case a.dialer != nil && time.Now().Before(a.waryUntil):
 		timeouts, pause = waryAttempts, waryPause
 	case kind == write:
 		timeouts, last = smallAttempts, max(last, kube.RequestTimeout)
@@ -93,10 +96,10 @@ func (a *API) attempts(kind requestKind) (timeouts []time.Duration, pause time.D
 	return timeouts, pause
 }
 
-// attempt makes one request on the present line.
-func (a *API) attempt(ctx context.Context, kind requestKind, timeout time.Duration, request func(context.Context) error) (used line, err error) {
+// attempt makes one call on the present generation.
+func (a *API) attempt(ctx context.Context, kind callKind, timeout time.Duration, call func(context.Context) error) (used generation, err error) {
 	a.mu.Lock()
-	used, timeout = a.line, timeout+dialTrips*a.roundTrip
+	used, timeout = a.generation, timeout+dialTrips*a.roundTrip
 	if kind == write {
 		timeout += a.lastWrite
 	}
@@ -106,7 +109,7 @@ func (a *API) attempt(ctx context.Context, kind requestKind, timeout time.Durati
 	defer context.AfterFunc(used.dropped, cancel)()
 
 	began := time.Now()
-	if err = request(ctx); err == nil {
+	if err = call(ctx); err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		if took := min(time.Since(began), time.Second); a.roundTrip == 0 || took < a.roundTrip {
@@ -119,8 +122,9 @@ func (a *API) attempt(ctx context.Context, kind requestKind, timeout time.Durati
 	return used, err
 }
 
-// send makes a request that is safe to repeat. Every write here has a precondition.
-func send[T any](ctx context.Context, a *API, kind requestKind, request func(context.Context) (T, error)) (result T, err error) {
+// send makes a call, and repeats it on a new connection while it fails in a way that may pass.
+// A write that did arrive does no harm twice, because every write here has a precondition.
+func send[T any](ctx context.Context, a *API, kind callKind, call func(context.Context) (T, error)) (result T, err error) {
 	// A person may be logging in, which no attempt's timeout allows for.
 	if a.logIn != nil {
 		if err := a.logIn(ctx); err != nil {
@@ -129,15 +133,18 @@ func send[T any](ctx context.Context, a *API, kind requestKind, request func(con
 	}
 	timeouts, pause := a.attempts(kind)
 	for {
-		var used line
+		var used generation
 		used, err = a.attempt(ctx, kind, timeouts[0], func(ctx context.Context) (err error) {
-			result, err = request(ctx)
+			result, err = call(ctx)
 			return err
 		})
 		if err == nil || !transient(err) || ctx.Err() != nil {
 			return result, err
 		}
-		a.redial(used)
+		if errors.Is(err, context.Canceled) && used.dropped.Err() != nil {
+			err = context.Cause(used.dropped) // Another call's failure cut this one short.
+		}
+		a.redial(used, err)
 		if timeouts = timeouts[1:]; len(timeouts) == 0 {
 			return result, err
 		}

@@ -10,6 +10,8 @@ import (
 	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/plan"
@@ -22,10 +24,17 @@ import (
 // verdicts in that plan. An error means bad input, a failed callback, an ended
 // context, or an API server that refuses the caller.
 type Remover struct {
+	// Adapter is the cluster's distro. It is required unless Detect is set.
 	Adapter Adapter
+	// Detect picks the adapter from the Nodes of an observation, so that finding the distro
+	// costs no round trip. Given none, it returns the one it last picked, or else a guess.
+	Detect  func([]corev1.Node) (Adapter, error)
 	Cluster Cluster
 	// Etcd is required unless NodesOnly is set, or the datastore is external.
 	Etcd Etcd
+	// LocalEtcd is observed in place of an Etcd that dials the Nodes, while no Node is
+	// known. So a control-plane host can ask its own member when the API server is down.
+	LocalEtcd Etcd
 	// Store must be the same for every process that removes from this cluster.
 	Store Store
 	// Drainer is required unless every request skips the drain.
@@ -33,7 +42,7 @@ type Remover struct {
 	Policy  plan.Policy
 
 	// NodesOnly works without etcd, from Nodes and their annotations. It needs a
-	// distro that removes members by request, and its evidence is weaker.
+	// distro that has a removal annotation, and its evidence is weaker.
 	NodesOnly bool
 	// Inventory lists every control-plane host, with or without a Node: in Cluster
 	// API, the Machines. What it says is merged with what the Nodes say.
@@ -65,13 +74,21 @@ type Remover struct {
 type Callback func(ctx context.Context, host plan.Host, step plan.Step) (done bool, err error)
 
 // Etcd is what a [Remover] needs of etcd. [*etcd.Client] implements it, and
-// documents each method.
+// documents each method. If it also has that type's Warm, each observation begins with it.
 type Etcd interface {
 	Observe(ctx context.Context, hints etcd.Hints) plan.Etcd
 	MoveLeader(ctx context.Context, from, to plan.MemberID) error
 	Remove(ctx context.Context, via, id plan.MemberID) error
 	Disarm(ctx context.Context, via plan.MemberID, alarm plan.Alarm) error
 }
+
+// warmer is an [Etcd] that can open its connections ahead of a probe.
+type warmer interface{ Warm() }
+
+var _ warmer = (*etcd.Client)(nil)
+
+// ErrNoEtcd is wrapped by the error of a [Remover] that has no Etcd, for a cluster that runs it.
+var ErrNoEtcd = errors.New("no access to etcd is configured")
 
 // Drainer is what a [Remover] needs of a drain. [*drain.Drainer] implements it.
 type Drainer interface {
@@ -81,16 +98,24 @@ type Drainer interface {
 	Abort(context.Context, drain.Target) (uncordoned bool, err error)
 }
 
-func (r *Remover) validate() error {
+func (r *Remover) validate(s scope) error {
+	etcdAlone := s.glances() && r.Cluster == nil
 	switch {
-	case r.Adapter == nil || r.Cluster == nil || r.Store == nil:
-		return errors.New("a Remover needs an Adapter, a Cluster and a Store")
-	case r.NodesOnly && r.Etcd != nil:
+	case r.Adapter == nil && r.Detect == nil:
+		return errors.New("a Remover needs an Adapter, or Detect")
+	case !etcdAlone && (r.Cluster == nil || r.Store == nil):
+		return errors.New("a Remover needs a Cluster and a Store")
+	case r.NodesOnly && (r.Etcd != nil || r.LocalEtcd != nil):
 		return errors.New("a Remover with access to etcd must not be NodesOnly")
-	case r.NodesOnly && !r.Adapter.Traits().RemovalByRequest:
-		return errors.New(r.Adapter.Name() + " has no controller that removes members, so it needs access to etcd")
 	}
 	return r.Policy.Validate()
+}
+
+func (r *Remover) adapterFor(nodes []corev1.Node) (Adapter, error) {
+	if r.Adapter != nil {
+		return r.Adapter, nil
+	}
+	return r.Detect(nodes)
 }
 
 func (r *Remover) now() time.Time {
@@ -102,11 +127,32 @@ func (r *Remover) now() time.Time {
 }
 
 // Observe reads the cluster and changes nothing. If the API server is down, the
-// state holds what etcd alone can tell.
+// state holds what etcd alone can tell. With an error there is no state.
 func (r *Remover) Observe(ctx context.Context) (plan.State, error) {
 	o, err := r.observe(ctx, scope{unordered: true})
+	if err == nil {
+		err = o.recordErr
+	}
 	if err != nil {
 		return plan.State{}, err
 	}
-	return o.state, o.recordErr
+	return o.state, nil
+}
+
+// Glance is Observe for a diagnosis, which must come promptly from whatever answers. An
+// API server counts as down if it refuses us, takes longer than patience, or is missing
+// because the Remover has no Cluster. If only the record cannot be read, the state has an
+// empty one and unread says so; such a state is for showing, not for planning.
+func (r *Remover) Glance(ctx context.Context, patience time.Duration) (state plan.State, unread []string, err error) {
+	if patience <= 0 {
+		return plan.State{}, nil, errors.New("a glance needs a patience of more than zero")
+	}
+	o, err := r.observe(ctx, scope{unordered: true, patience: patience})
+	if err != nil {
+		return plan.State{}, nil, err
+	}
+	if o.recordErr != nil && o.state.HostsKnown {
+		unread = []string{"removals under way (" + o.recordErr.Error() + ")"}
+	}
+	return o.state, unread, nil
 }

@@ -93,8 +93,9 @@ func (s *leaseStore) Save(ctx context.Context, record plan.Record, version Versi
 		return "", err
 	}
 	lease, err := s.write(ctx, string(text), version)
+	deleted := version != "" && apierrors.IsNotFound(err)
 	switch {
-	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) && version != "":
+	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || deleted:
 		return "", ErrConflict
 	case err != nil:
 		return "", err

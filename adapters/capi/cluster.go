@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
@@ -23,7 +24,8 @@ type Cluster struct {
 // member then needs removing. It is never inferred from the Machines: all of them
 // may have been deleted by mistake.
 func (c Cluster) Teardown() bool {
-	return c.Object.DeletionTimestamp != nil || c.ControlPlane != nil && c.ControlPlane.GetDeletionTimestamp() != nil
+	controlPlaneDeleted := c.ControlPlane != nil && c.ControlPlane.GetDeletionTimestamp() != nil
+	return c.Object.DeletionTimestamp != nil || controlPlaneDeleted
 }
 
 // neverStarted reports whether the cluster's one server has not brought it up. Its
@@ -44,7 +46,7 @@ func (c Cluster) neverStarted() bool {
 // Paused reports whether controllers must leave the cluster alone, as they must
 // while clusterctl moves it.
 func (c Cluster) Paused() bool {
-	return c.Object.Spec.Paused != nil && *c.Object.Spec.Paused || paused(c.Object)
+	return ptr.Deref(c.Object.Spec.Paused, false) || paused(c.Object)
 }
 
 func paused(object metav1.Object) bool {

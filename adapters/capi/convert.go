@@ -23,7 +23,8 @@ func Decode(data []byte) (clusterv1.Machine, error) {
 	if err := json.Unmarshal(data, &kind); err != nil {
 		return clusterv1.Machine{}, fmt.Errorf("read Machine: %w", err)
 	}
-	if kind.Kind != "Machine" || kind.APIVersion != apiV1beta2 && kind.APIVersion != apiV1beta1 {
+	knownVersion := kind.APIVersion == apiV1beta2 || kind.APIVersion == apiV1beta1
+	if kind.Kind != "Machine" || !knownVersion {
 		return clusterv1.Machine{}, fmt.Errorf("read Machine: got kind %q of %q, want a Machine of %s or %s", kind.Kind, kind.APIVersion, apiV1beta2, apiV1beta1)
 	}
 	if kind.APIVersion == apiV1beta1 {

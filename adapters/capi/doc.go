@@ -2,7 +2,7 @@
 //
 // A [Gate] does the work of a pre-terminate [Hook], and a [Workload] connects it to a
 // cluster from that cluster's Secrets. The parts can also be used alone: [Hosts],
-// [Hook.Turn], [Condition], [EtcdTLS], [DrainOptions].
+// [Hook.Turn], [Condition], [DrainOptions].
 //
 // It works on v1beta2 types; [FromV1beta1] and [Decode] convert older Machines. The
 // caller reads and writes the Machines, so any client will do.

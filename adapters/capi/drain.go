@@ -60,7 +60,9 @@ func appliesTo(rule *clusterv1.MachineDrainRule, cluster *clusterv1.Cluster, mac
 		if err != nil {
 			return false, fmt.Errorf("clusterSelector: %w", err)
 		}
-		applies = applies || machines.Matches(labels.Set(machine.Labels)) && clusters.Matches(labels.Set(cluster.Labels))
+		if machines.Matches(labels.Set(machine.Labels)) && clusters.Matches(labels.Set(cluster.Labels)) {
+			applies = true
+		}
 	}
 	return applies, nil
 }

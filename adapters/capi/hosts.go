@@ -7,13 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/offramp/offramp/internal/k3sfamily"
 	"github.com/offramp/offramp/plan"
-)
-
-// Rancher splits the control plane into roles, and labels Machines with them.
-const (
-	rancherEtcdRole = "rke.cattle.io/etcd-role"
-	rancherAPIRole  = "rke.cattle.io/control-plane-role"
 )
 
 // Hosts turns the Machines of one cluster into hosts, in the same order.
@@ -55,7 +50,7 @@ func IsServer(machine metav1.Object) bool {
 
 func roles(machine metav1.Object) (etcd, apiServer bool) {
 	labels := machine.GetLabels()
-	etcd, apiServer = labels[rancherEtcdRole] == "true", labels[rancherAPIRole] == "true"
+	etcd, apiServer = labels[k3sfamily.RancherEtcdRole] == "true", labels[k3sfamily.RancherAPIRole] == "true"
 	if etcd || apiServer {
 		return etcd, apiServer
 	}

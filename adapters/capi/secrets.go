@@ -16,18 +16,19 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/offramp/offramp/internal/kube"
 )
 
-// Secrets reads a Secret by name from a Cluster's namespace.
-type Secrets func(ctx context.Context, name string) (*corev1.Secret, error)
+type secretReader = func(ctx context.Context, name string) (*corev1.Secret, error)
 
-// EtcdTLS returns the client TLS settings for a cluster's etcd, as the kubeadm, k3s
+// etcdTLS returns the client TLS settings for a cluster's etcd, as the kubeadm, k3s
 // and RKE2 providers store them. Servers are verified against the CA in the Secret
 // CLUSTER-etcd.
 //
 // If that Secret has the CA's key, each handshake gets a new, short-lived client
 // certificate. Otherwise the one in CLUSTER-apiserver-etcd-client is used.
-func EtcdTLS(ctx context.Context, secrets Secrets, cluster string) (*tls.Config, error) {
+func etcdTLS(ctx context.Context, secrets secretReader, cluster string) (*tls.Config, error) {
 	name := cluster + "-etcd"
 	ca, err := secrets(ctx, name)
 	if err != nil {
@@ -93,11 +94,11 @@ func mint(issuer *x509.Certificate, signer tls.Certificate) (*tls.Certificate, e
 	return &tls.Certificate{Certificate: append([][]byte{leaf}, signer.Certificate...), PrivateKey: key}, nil
 }
 
-// Kubeconfig returns the connection to a cluster that its Secret CLUSTER-kubeconfig
+// kubeconfig returns the connection to a cluster that its Secret CLUSTER-kubeconfig
 // describes. Whoever may write that Secret must not gain the controller's own
 // rights, so a kubeconfig that runs a command or reads a file is refused, as is one
 // that does not verify the server.
-func Kubeconfig(ctx context.Context, secrets Secrets, cluster string) (*rest.Config, error) {
+func kubeconfig(ctx context.Context, secrets secretReader, cluster string) (*rest.Config, error) {
 	name := cluster + "-kubeconfig"
 	secret, err := secrets(ctx, name)
 	if err != nil {
@@ -117,7 +118,9 @@ func restConfig(data []byte) (*rest.Config, error) {
 		return nil, errors.New(`"value" does not hold a kubeconfig`)
 	}
 	for name, user := range file.AuthInfos {
-		if user.Exec != nil || user.AuthProvider != nil || user.TokenFile != "" || user.ClientCertificate != "" || user.ClientKey != "" {
+		runsCommand := user.Exec != nil || user.AuthProvider != nil
+		readsFile := user.TokenFile != "" || user.ClientCertificate != "" || user.ClientKey != ""
+		if runsCommand || readsFile {
 			return nil, fmt.Errorf("user %q runs a command or reads a file; embed its credentials", name)
 		}
 	}
@@ -130,8 +133,8 @@ func restConfig(data []byte) (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.Insecure || !rest.IsConfigTransportTLS(*config) {
+	if !rest.IsConfigTransportTLS(*config) {
 		return nil, errors.New("the kubeconfig does not verify the server; use https with its CA")
 	}
-	return config, nil
+	return config, kube.Check(config)
 }

@@ -12,12 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/offramp/offramp/adapters/k3s"
-	"github.com/offramp/offramp/adapters/kubeadm"
-	"github.com/offramp/offramp/adapters/rke2"
+	"github.com/offramp/offramp"
+	"github.com/offramp/offramp/internal/distro"
 	"github.com/offramp/offramp/membership"
-	"github.com/offramp/offramp/membership/etcd"
-	"github.com/offramp/offramp/membership/etcd/portforward"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -29,8 +26,9 @@ const recheckSecrets = time.Minute
 // each Cluster, and close it when that goes. Do not copy it, or change it once in use.
 type Workload struct {
 	// Name is the Cluster's.
-	Name    string
-	Secrets Secrets
+	Name string
+	// Secrets reads a Secret by name from the Cluster's namespace.
+	Secrets func(ctx context.Context, name string) (*corev1.Secret, error)
 	// Store keeps the record; see [RecordStore].
 	Store membership.Store
 	// Adapter is detected from the Nodes by default.
@@ -38,9 +36,7 @@ type Workload struct {
 	Policy  plan.Policy
 
 	mu      sync.Mutex
-	remover *membership.Remover
-	api     *membership.API
-	etcd    *etcd.Client
+	remover *offramp.Remover
 	// versions are those of the Secrets that the connection was made from, as of checked.
 	versions map[string]string
 	checked  time.Time
@@ -60,14 +56,14 @@ func (w *Workload) Remover(ctx context.Context) (*membership.Remover, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.remover != nil && !w.rotated(ctx) {
-		return w.remover, nil
+		return &w.remover.Remover, nil
 	}
 	w.disconnect()
 	if err := w.connect(ctx); err != nil {
 		w.disconnect()
 		return nil, err
 	}
-	return w.remover, nil
+	return &w.remover.Remover, nil
 }
 
 // Close drops the connection. A later call of Remover makes a new one.
@@ -88,42 +84,25 @@ func (w *Workload) connect(ctx context.Context) error {
 		return secret, err
 	}
 
-	config, err := Kubeconfig(ctx, secrets, w.Name)
+	config, err := kubeconfig(ctx, secrets, w.Name)
 	if err != nil {
 		return err
 	}
-	if w.api, err = membership.Connect(config); err != nil {
+	// No HostRoot: this host's certificates, and its etcd, would be the management cluster's.
+	options := offramp.Options{Adapter: w.Adapter, PortForward: true}
+	// A cluster whose datastore is not etcd has no such Secret.
+	if options.Etcd.TLS, err = etcdTLS(ctx, secrets, w.Name); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	remover := &membership.Remover{Adapter: w.Adapter, Cluster: w.api, Store: w.Store, Policy: w.Policy}
-	if remover.Adapter == nil {
-		nodes, err := membership.ControlPlaneNodes(ctx, w.api)
-		if err != nil {
-			return fmt.Errorf("detect the distro: %w", err)
-		}
-		if remover.Adapter, err = membership.Detect(nodes, k3s.New(), rke2.New(), kubeadm.New()); err != nil {
-			return err
-		}
-	}
-
-	tlsConfig, err := EtcdTLS(ctx, secrets, w.Name)
-	if apierrors.IsNotFound(err) { // As with a datastore that is not etcd.
-		w.remover = remover
-		return nil
-	}
-	if err != nil {
+	if w.remover, err = offramp.Open(ctx, config, options); err != nil {
 		return err
 	}
-	// Not the API's own config: an open tunnel needs no datastore, so a redial would only lose it.
-	tunnel, err := portforward.New(config, portforward.For(remover.Adapter.Name()))
-	if err != nil {
-		return err
+	w.remover.Store, w.remover.Policy = w.Store, w.Policy
+	w.remover.Drainer = nil // Cluster API drains.
+	// A cluster of an unknown distro then fails to connect, rather than fail in every step.
+	if err := distro.Identify(ctx, &w.remover.Remover); err != nil {
+		return fmt.Errorf("detect the distro: %w", err)
 	}
-	if w.etcd, err = etcd.New(etcd.Config{Tunnel: tunnel, TLS: tlsConfig}); err != nil {
-		return err
-	}
-	remover.Etcd = w.etcd
-	w.remover = remover
 	return nil
 }
 
@@ -149,11 +128,8 @@ func version(secret *corev1.Secret, err error) string {
 }
 
 func (w *Workload) disconnect() {
-	if w.etcd != nil {
-		_ = w.etcd.Close()
+	if w.remover != nil {
+		_ = w.remover.Close()
 	}
-	if w.api != nil {
-		_ = w.api.Close()
-	}
-	w.remover, w.api, w.etcd = nil, nil, nil
+	w.remover = nil
 }

@@ -13,7 +13,7 @@ func (a *app) abortCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "abort NODE | --member HEXID",
 		Short: "Call a removal off, and say what cannot be undone",
-		Long: `Withdraw a removal request, uncordon a Node that offramp cordoned, and forget the
+		Long: `Withdraw a removal annotation, uncordon a Node that offramp cordoned, and forget the
 removal. Evicted pods do not come back, and neither does a removed member. Stop any
 offramp remove that is still running first.`,
 		Example:           a.examples("offramp abort cp-1"),

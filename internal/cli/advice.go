@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
+	"github.com/offramp/offramp/internal/distro"
+	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -16,8 +19,13 @@ func (a *app) suggest(verb string, words ...string) item {
 	line := []string{a.name, verb}
 	for _, f := range a.carried {
 		group := strings.Join(f.Annotations[groupKey], "")
-		applies := group == etcdFlags || group == kubernetesFlags ||
-			(verb == "plan" || verb == "remove") && f.Name != "grace" || verb == "sweep" && group == policyFlags
+		applies := group == etcdFlags || group == kubernetesFlags
+		switch verb {
+		case "plan", "remove":
+			applies = f.Name != "grace"
+		case "sweep":
+			applies = applies || group == policyFlags
+		}
 		if !f.Changed || !applies {
 			continue
 		}
@@ -83,22 +91,21 @@ func needsWatching(p plan.Plan, traits plan.Traits) bool {
 	return p.ReturnCostsQuorum && traits.Rejoins
 }
 
+const etcdRecovery = "etcd's disaster recovery, https://etcd.io/docs/v3.6/op-guide/recovery/"
+
 // advise adds the commands that go with the verdict's remedy, and with the findings'.
 func (a *app) advise(v *view, distroName string) {
-	d := distroNamed(distroName)
+	v.Message = strings.Replace(v.Message, membership.ErrNoEtcd.Error(), errNoEtcd.Error(), 1) // Ours names the flags.
+	layout := distro.LayoutOf(adapterNamed(distroName))
 	switch v.Reason {
 	case plan.QuorumLost:
-		recovery := etcdRecovery
-		if d != nil {
-			recovery = d.recovery
-		}
-		v.next = append(v.next, sentences("no removal can help; the last resort is "+recovery)...)
+		v.next = append(v.next, sentences("no removal can help; the last resort is "+cmp.Or(layout.Recovery, etcdRecovery))...)
 		return
 	case plan.EndpointUnresolved:
 		v.next = append(v.next, sentences("the flag that allows it is --allow-endpoint-host")...)
 	case plan.EvidenceMissing, plan.EvidenceConflicts, plan.ClusterIDMismatch, plan.DifferentCluster:
 		if v.Evidence == plan.Saved {
-			v.next = append(v.next, a.collection(v, d)...)
+			v.next = append(v.next, a.collection(v, layout.Etcd)...)
 		}
 		return
 	}
@@ -109,7 +116,8 @@ func (a *app) advise(v *view, distroName string) {
 	var ids []string
 	for _, f := range slices.Concat([]plan.Finding{{Reason: v.Reason, Object: v.Object}}, v.Findings) {
 		leftover := slices.Contains([]plan.Reason{plan.OrphanMember, plan.StaleLearner, plan.OrphanAlarm, plan.WouldLoseQuorum}, f.Reason)
-		if leftover && f.Object.Kind == "Member" && f.Object.Name != "0" && !slices.Contains(ids, f.Object.Name) {
+		namesMember := f.Object.Kind == "Member" && f.Object.Name != "0"
+		if leftover && namesMember && !slices.Contains(ids, f.Object.Name) {
 			ids = append(ids, f.Object.Name)
 		}
 	}
@@ -120,7 +128,7 @@ func (a *app) advise(v *view, distroName string) {
 
 // collection lists the commands that save what the files lack or, if they contradict
 // each other, everything.
-func (a *app) collection(v *view, d *distro) []item {
+func (a *app) collection(v *view, files distro.Certificates) []item {
 	e := v.state.Etcd
 	everything := v.Reason != plan.EvidenceMissing || len(e.Members) == 0 || e.Problem != ""
 	some := func(test func(plan.Member) bool) bool { return slices.ContainsFunc(e.Members, test) }
@@ -140,13 +148,13 @@ func (a *app) collection(v *view, d *distro) []item {
 	switch {
 	case len(commands) == 0:
 		where = "with kubectl:"
-	case d == nil:
+	case files == distro.Certificates{}:
 		where = "on a control-plane host, with etcdctl's TLS flags (--distro shows them):"
 	default:
 		commands = slices.Insert(commands, 0,
-			command("export ETCDCTL_ENDPOINTS="+localEndpoint+" ETCDCTL_CACERT="+d.etcd.ca),
-			command("export ETCDCTL_CERT="+d.etcd.cert),
-			command("export ETCDCTL_KEY="+d.etcd.key))
+			command("export ETCDCTL_ENDPOINTS="+distro.LocalEtcd+" ETCDCTL_CACERT="+files.CA),
+			command("export ETCDCTL_CERT="+files.Cert),
+			command("export ETCDCTL_KEY="+files.Key))
 	}
 	add(!v.state.HostsKnown, "kubectl get nodes -o yaml > nodes.yaml")
 	return slices.Concat(sentences(where), commands,

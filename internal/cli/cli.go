@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +21,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
+	"github.com/offramp/offramp/internal/distro"
+	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -113,6 +114,12 @@ func Run(ctx context.Context, args []string, stdin, stdout, stderr *os.File) int
 }
 
 func (a *app) fail(cmd *cobra.Command, args []string, err error) int {
+	switch { // The library does not know our flags.
+	case errors.Is(err, membership.ErrNoEtcd):
+		err = usage(errNoEtcd)
+	case errors.Is(err, distro.ErrUnknown):
+		err = usagef("%w; name it with --distro", err)
+	}
 	message := err.Error()
 	if !a.running {
 		// cobra's suggestions take several lines, and -o may come after the faulty flag.
@@ -130,7 +137,8 @@ func (a *app) fail(cmd *cobra.Command, args []string, err error) int {
 	a.result = append(a.result, struct {
 		Error string `json:"error"`
 	}{message})
-	if !a.running || errors.As(err, new(usageError)) || errors.As(err, new(*plan.UnknownHostError)) || errors.Is(err, plan.ErrInvalid) {
+	badInput := errors.As(err, new(usageError)) || errors.As(err, new(*plan.UnknownHostError)) || errors.Is(err, plan.ErrInvalid)
+	if !a.running || badInput {
 		return exitUsage
 	}
 	return exitFailure
@@ -140,7 +148,7 @@ func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "offramp",
 		Short: "Take a control-plane node out of a cluster without losing etcd quorum",
-		Long: `offramp takes a control-plane node out of a kubeadm, k3s or RKE2 cluster without
+		Long: `offramp takes a control-plane node out of a ` + series("or", distroNames(title)) + ` cluster without
 losing etcd quorum, leaving a member behind or hanging.
 
 On a control-plane host it needs no flags. Elsewhere, give it a kubeconfig and etcd's
@@ -207,30 +215,4 @@ func version() string {
 		return cmp.Or(info.Main.Version, "(devel)")
 	}
 	return "(devel)"
-}
-
-type versioned struct {
-	Version int `json:"version"`
-}
-
-// fields are structs whose fields together make one JSON object.
-type fields []any
-
-func (f fields) write(w io.Writer) error {
-	var members []string
-	for _, part := range f {
-		data, err := json.Marshal(part)
-		if err != nil {
-			return err
-		}
-		if inner := string(data[1 : len(data)-1]); inner != "" {
-			members = append(members, inner)
-		}
-	}
-	data, err := json.MarshalIndent(json.RawMessage("{"+strings.Join(members, ",")+"}"), "", "  ")
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintln(w, escapeJSON(string(data)))
-	return err
 }

@@ -11,6 +11,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/offramp/offramp/internal/distro"
+	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/etcd"
 )
 
@@ -22,7 +25,7 @@ type connection struct {
 	hostRoot   string
 
 	endpoints    []string
-	certificates certificates
+	certificates distro.Certificates
 	route        choice
 	proxy        string
 	probeTimeout time.Duration
@@ -38,7 +41,7 @@ const (
 
 func (c *connection) bind(flags *pflag.FlagSet) {
 	c.flags = flags
-	c.distro, c.route = oneOf("", "kubeadm", "k3s", "rke2"), oneOf("", direct, portForward)
+	c.distro, c.route = oneOf("", distroNames(membership.Adapter.Name)...), oneOf("", direct, portForward)
 	flags.AddFlagSet(grouped(kubernetesFlags, func(flags *pflag.FlagSet) {
 		names := clientcmd.RecommendedConfigOverrideFlags("")
 		names.ClusterOverrideFlags.APIServer.ShortName = "s"
@@ -51,13 +54,13 @@ func (c *connection) bind(flags *pflag.FlagSet) {
 	}))
 	flags.AddFlagSet(grouped(etcdFlags, func(flags *pflag.FlagSet) {
 		flags.StringSliceVar(&c.endpoints, "etcd-endpoints", nil, "`URLs` to dial directly, as for etcdctl")
-		flags.StringVar(&c.certificates.ca, "etcd-cacert", "", "`file` of the CA that verifies etcd (default the distro's on this host)")
-		flags.StringVar(&c.certificates.cert, "etcd-cert", "", "client certificate `file`")
-		flags.StringVar(&c.certificates.key, "etcd-key", "", "client key `file`")
+		flags.StringVar(&c.certificates.CA, "etcd-cacert", "", "`file` of the CA that verifies etcd (default the distro's on this host)")
+		flags.StringVar(&c.certificates.Cert, "etcd-cert", "", "client certificate `file`")
+		flags.StringVar(&c.certificates.Key, "etcd-key", "", "client key `file`")
 		flags.Var(&c.route, "etcd-route", "how to reach the Nodes' etcd (default direct on a control-plane host, else port-forward)")
 		flags.StringVar(&c.proxy, "etcd-proxy", "", "label `selector` of pods in kube-system that relay port 2379, where etcd has no pod")
 		deadlineVar(flags, &c.probeTimeout, "probe-timeout", fmt.Sprintf("how long each member has to answer (default %s)", etcd.DefaultProbeTimeout))
-		flags.BoolVar(&c.nodesOnly, "nodes-only", false, "on k3s or RKE2, do without etcd and go by the Nodes, which is weaker")
+		flags.BoolVar(&c.nodesOnly, "nodes-only", false, "on "+annotatingDistros("or")+", do without etcd and go by the Nodes, which is weaker")
 	}))
 }
 
@@ -68,11 +71,9 @@ func (c *connection) restConfig() (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = c.kubeconfig, nil, false
 	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
-	if c.kubeconfig == "" && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" && !slices.ContainsFunc(rules.Precedence, exists) {
-		candidates := c.candidates()
-		if i := slices.IndexFunc(candidates, func(d distro) bool { return c.hostHas(d.kubeconfig) }); i >= 0 {
-			rules.ExplicitPath = c.onHost(candidates[i].kubeconfig)
-		}
+	named := c.kubeconfig != "" || os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != ""
+	if !named && !slices.ContainsFunc(rules.Precedence, exists) {
+		rules.ExplicitPath = distro.Kubeconfig(c.hostRoot, c.candidates())
 	}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides).ClientConfig()
 	switch {
@@ -80,8 +81,9 @@ func (c *connection) restConfig() (*rest.Config, error) {
 		return nil, usage(errNoKubeconfig)
 	case err != nil:
 		return nil, usagef("reading the kubeconfig: %w", err)
-	case config.Insecure:
-		return nil, usagef("the kubeconfig does not verify the API server's certificate; give --certificate-authority")
+	}
+	if err := kube.Check(config); err != nil {
+		return nil, usagef("%w with --certificate-authority", err)
 	}
 	config.UserAgent = "offramp/" + version()
 	return config, nil

@@ -2,12 +2,12 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	humanise "k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/offramp/offramp/internal/saved"
 	"github.com/offramp/offramp/plan"
@@ -51,7 +51,7 @@ func (a *app) load(ctx context.Context, target string) (*saved.Files, *view, err
 	}
 	v.ignored = files.Ignored
 	if files.Contents().NodeRows {
-		v.notChecked = append(v.notChecked, "what a table of Nodes leaves out: removal requests, finalizers and Machines")
+		v.notChecked = append(v.notChecked, "what a table of Nodes leaves out: removal annotations, finalizers and Machines")
 	}
 	return files, v, nil
 }
@@ -73,16 +73,12 @@ func (a *app) readFrom(ctx context.Context) (*saved.Files, error) {
 	}
 }
 
+// age leaves unsaid that of files which have only just been saved.
 func age(d time.Duration) string {
-	switch {
-	case d >= 48*time.Hour:
-		return fmt.Sprintf(", %d days old", d/(24*time.Hour))
-	case d >= 2*time.Hour:
-		return fmt.Sprintf(", %d hours old", d/time.Hour)
-	case d >= 5*time.Minute:
-		return fmt.Sprintf(", %d minutes old", d/time.Minute)
+	if d < 5*time.Minute {
+		return ""
 	}
-	return ""
+	return ", " + humanise.HumanDuration(d) + " old"
 }
 
 func newView(state *plan.State, caption ...string) (*view, error) {

@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
+	"fmt"
+	"io/fs"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
+	"github.com/offramp/offramp"
 	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/internal/distro"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/plan"
@@ -19,13 +21,11 @@ import (
 
 // session is a Remover for a live cluster.
 type session struct {
-	membership.Remover
-	// api is nil if status is working from etcd alone.
-	api      *membership.API
-	detector *detector
+	*offramp.Remover
 	// local is the distro of the host that we run on, if it is a control-plane host.
-	local   *distro
-	closers []io.Closer
+	local membership.Adapter
+	// patience is how long status waits for the API server.
+	patience time.Duration
 }
 
 // purpose is what a session is for.
@@ -38,118 +38,106 @@ const (
 	act
 )
 
-func (a *app) open(ctx context.Context, why purpose, options drain.Options) (_ *session, err error) {
+func (a *app) open(ctx context.Context, why purpose, drainOptions drain.Options) (*session, error) {
 	c := &a.conn
 	if err := c.checkEtcdFlags(); err != nil {
 		return nil, err
 	}
-	s := &session{detector: &detector{detect: c.detect}}
-	if s.detector.adapter, err = c.detect(nil); err != nil {
+	s := &session{patience: cmp.Or(c.probeTimeout, etcd.DefaultProbeTimeout)}
+	s.local, _ = distro.OnHost(c.hostRoot, c.candidates())
+	config, err := c.restConfig()
+	if err == nil {
+		s.patience = cmp.Or(config.Timeout, s.patience)
+	} else if why == glance && !c.nodesOnly && errors.Is(err, errNoKubeconfig) {
+		err = c.checkEtcdAlone(s.local != nil)
+	}
+	if err != nil {
 		return nil, err
 	}
-	s.Remover = membership.Remover{Adapter: s.detector, Policy: a.policy, NodesOnly: c.nodesOnly}
-	defer func() {
-		if err != nil {
-			s.close()
-		}
-	}()
 
-	config, configErr := c.restConfig()
-	if configErr != nil && (why != glance || c.nodesOnly || !errors.Is(configErr, errNoKubeconfig)) {
-		return nil, configErr
+	options, err := c.options(config, s.local != nil)
+	if err == nil {
+		options.Drain = drainOptions
+		s.Remover, err = offramp.Open(ctx, config, options)
+		err = cmp.Or(errors.Unwrap(err), err) // The name of the option would mean nothing to the user.
 	}
-	if configErr == nil {
-		if err = s.connect(config, options); err != nil {
-			return nil, usage(err)
-		}
+	if errors.Is(err, fs.ErrPermission) {
+		err = fmt.Errorf("%w; run offramp as root", err)
 	}
-	if err := s.reachEtcd(c, config, why == glance); err != nil {
-		return nil, err
+	if err != nil {
+		return nil, usage(err)
 	}
-	if configErr != nil && s.lacksEtcd() {
-		return nil, usagef("%w; to work from saved output, give --from", configErr)
-	}
-	if why == glance {
-		patience := cmp.Or(c.probeTimeout, etcd.DefaultProbeTimeout)
-		if config != nil {
-			patience = cmp.Or(config.Timeout, patience)
-		}
-		hurried := &hurriedAPI{API: s.api, patience: patience}
-		s.Cluster, s.Store = hurried, hurried
-	}
+	s.Policy, s.NodesOnly = a.policy, c.nodesOnly
 	if c.nodesOnly {
-		if err := s.learnDistro(ctx); err != nil {
+		if err := s.checkNodesOnly(ctx, why); err != nil {
+			s.close()
 			return nil, err
 		}
-		return s, checkNodesOnly(s.Adapter.Traits())
 	}
 	return s, nil
 }
 
+// checkNodesOnly asks for the distro at once: without etcd, nothing is learnt by going on.
+func (s *session) checkNodesOnly(ctx context.Context, why purpose) error {
+	if why == glance {
+		var cancel context.CancelFunc
+		late := fmt.Errorf("%s did not answer within %s%s", s.Cluster.Server(), s.patience, allowLonger)
+		ctx, cancel = context.WithTimeoutCause(ctx, s.patience, late)
+		defer cancel()
+	}
+	if err := distro.Identify(ctx, &s.Remover.Remover); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return checkNodesOnly(s.Adapter.Traits())
+}
+
 func checkNodesOnly(traits plan.Traits) error {
 	if !traits.RemovalByRequest {
-		return usagef("--nodes-only works only on k3s and RKE2, whose own controller removes members")
+		return usagef("--nodes-only works only on %s, whose own controller removes members", annotatingDistros("and"))
 	}
 	return nil
 }
 
-// connect makes the clients that are redialled together. A tunnel is not one of them:
-// once open it needs no datastore, so a redial would only lose it.
-func (s *session) connect(config *rest.Config, options drain.Options) (err error) {
-	if s.api, err = membership.Connect(config); err != nil {
-		return err
-	}
-	s.Cluster, s.Store, s.closers = s.api, s.api.Store(), append(s.closers, s.api)
-	s.Drainer, err = drain.New(s.api.Config(), options)
-	return err
-}
+func (s *session) close() { _ = s.Close() }
 
-func (s *session) close() {
-	for _, closer := range s.closers {
-		_ = closer.Close()
+// adapter is the cluster's distro. It has no name until Nodes have shown it.
+func (s *session) adapter() membership.Adapter {
+	if s.Adapter != nil {
+		return s.Adapter
 	}
-}
-
-// learnDistro is for the calls that need the distro before they observe.
-func (s *session) learnDistro(ctx context.Context) error {
-	if s.Adapter.Name() != "" {
-		return nil
-	}
-	nodes, err := membership.ControlPlaneNodes(ctx, s.Cluster)
-	if err != nil {
-		return err
-	}
-	return s.detector.learn(nodes)
-}
-
-func (s *session) lacksEtcd() bool {
-	_, none := s.Etcd.(noEtcd)
-	return none
+	adapter, _ := s.Detect(nil) // Without Nodes it cannot fail.
+	return adapter
 }
 
 // distroName is this host's distro if no Node has shown the cluster's.
 func (s *session) distroName() string {
-	if s.Adapter.Name() == "" && s.local != nil {
+	if s.adapter().Name() == "" && s.local != nil {
 		return s.local.Name()
 	}
-	return s.Adapter.Name()
+	return s.adapter().Name()
 }
 
-// accept refuses to go on without the flags that the cluster turns out to need.
-func (s *session) accept(state *plan.State) error {
+func (s *session) lacksEtcd() bool { return s.Etcd == nil && !s.NodesOnly }
+
+// complete adds to an observed state what only the command knows.
+func (s *session) complete(state *plan.State) {
 	state.Distro = s.distroName()
-	if s.lacksEtcd() && state.HostsKnown && !state.ExternalDatastore {
-		return usage(errNoEtcd)
+	if s.lacksEtcd() {
+		state.Etcd.Problem = errNoEtcd.Error()
 	}
-	return nil
 }
 
 func (s *session) leases(ctx context.Context) ([]coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	list, err := s.api.Client().CoordinationV1().Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
+	list, err := s.Cluster.(*membership.API).Client().CoordinationV1().Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
 	return list.Items, nil
+}
+
+func (s *session) accept(state *plan.State) error {
+	s.complete(state)
+	return nil
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -59,17 +60,19 @@ func (a *app) glance(ctx context.Context) (*view, error) {
 		return nil, err
 	}
 	defer s.close()
-	// An error that comes with a state concerns only the record.
-	state, recordErr := s.Observe(ctx)
-	if recordErr != nil && state.Now.IsZero() {
-		return nil, recordErr
-	}
-	if err := s.accept(&state); err != nil {
+	state, unread, err := s.Glance(ctx, s.patience)
+	if err != nil {
 		return nil, err
 	}
-	v, err := newView(&state, "live")
-	if recordErr != nil && state.HostsKnown {
-		v.notChecked = append(v.notChecked, "removals under way ("+recordErr.Error()+")")
+	s.complete(&state)
+	if s.Cluster == nil {
+		state.HostsProblem = errNoKubeconfig.Error()
+	} else if strings.HasSuffix(state.HostsProblem, "within "+s.patience.String()) {
+		state.HostsProblem += allowLonger
 	}
+	v, err := newView(&state, "live")
+	v.notChecked = append(v.notChecked, unread...)
 	return v, err
 }
+
+const allowLonger = " (--request-timeout allows longer)"

@@ -40,7 +40,6 @@ func (a *app) sweep(ctx context.Context, apply bool, timeout duration) error {
 		return err
 	}
 	defer s.close()
-	_ = s.learnDistro(ctx) // Whatever stops this stops the sweep too, which says why.
 	var p plan.Plan
 	if !apply || s.lacksEtcd() {
 		if p, err = s.SweepReport(ctx); err != nil {
@@ -73,8 +72,9 @@ func (a *app) applySweep(ctx context.Context, s *session, timeout duration) (pla
 	deadline := time.Now().Add(time.Duration(timeout))
 	for {
 		p, err := s.Sweep(ctx)
-		tooLong := timeout > 0 && time.Until(deadline) < p.RetryAfter
-		if err != nil || p.Verdict == plan.Done || p.Verdict == plan.Blocked || p.Verdict == plan.Wait && tooLong {
+		tooLong := p.Verdict == plan.Wait && timeout > 0 && time.Until(deadline) < p.RetryAfter
+		finished := p.Verdict == plan.Done || p.Verdict == plan.Blocked
+		if err != nil || finished || tooLong {
 			return p, err
 		}
 		select {

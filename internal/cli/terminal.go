@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/term"
@@ -132,54 +130,6 @@ func escape(text string) string {
 			out.WriteRune(r)
 		} else {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
-}
-
-var shellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-// quote makes text one word of a shell command.
-func quote(text string) string {
-	if shellWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
-
-// operand quotes a name that must not be taken for a flag. It has to come last.
-func operand(name string) string {
-	if strings.HasPrefix(name, "-") {
-		return "-- " + quote(name)
-	}
-	return quote(name)
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
-}
-
-// few joins the first names of a list.
-func few(names []string, most int) string {
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-}
-
-// escapeJSON escapes what encoding/json leaves as it is and a terminal would obey.
-func escapeJSON(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if r == '\n' || strconv.IsPrint(r) {
-			out.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&out, `\u%04x`, unit)
 		}
 	}
 	return out.String()

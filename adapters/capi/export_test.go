@@ -1,0 +1,6 @@
+package capi
+
+var (
+	EtcdTLS    = etcdTLS
+	Kubeconfig = kubeconfig
+)

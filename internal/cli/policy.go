@@ -1,0 +1,27 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// bindRemovalPolicy binds the rules that bear on one removal.
+func (a *app) bindRemovalPolicy(cmd *cobra.Command) {
+	p := &a.policy
+	a.group(cmd, policyFlags, func(flags *pflag.FlagSet) {
+		flags.IntVar(&p.MinVoters, "min-voters", 0, "refuse to leave fewer voters than this")
+		flags.IntVar(&p.ReplaceFirst, "replace-first", 0, "wait until this many healthy voters would remain")
+		flags.BoolVar(&p.AllHealthy, "all-healthy", false, "keep a healthy voter while any other is not healthy")
+		flags.BoolVar(&p.AllowEndpointHost, "allow-endpoint-host", false, "allow removing the host that the cluster's endpoint points at, or may if its name does not resolve")
+		flags.BoolVar(&p.AllowBlindTwoToOne, "allow-blind-two-to-one", false, "with --nodes-only, allow going from two voters to one")
+		deadlineVar(flags, &p.WaitDeadline, "wait-deadline", "how long a wait may last before it is Blocked (default 10m)")
+		deadlineVar(flags, &p.RequestDeadline, "request-deadline", "how long "+annotatingDistros("or")+" has to act before the member is removed by ID (default 10s)")
+	})
+}
+
+// bindGrace binds the sweep's grace period.
+func (a *app) bindGrace(cmd *cobra.Command) {
+	a.group(cmd, policyFlags, func(flags *pflag.FlagSet) {
+		flags.Var(grace{(*duration)(&a.policy.Grace)}, "grace", "how long a member must be unclaimed and silent before it is removed (default 5m)")
+	})
+}
