@@ -62,9 +62,7 @@ func (r *Remover) removal(req plan.Request) *driver {
 }
 
 func (r *Remover) sweep() *driver {
-	// The distro's finalizers land on workers too.
-	everyNode := r.Adapter != nil && r.Adapter.Traits().RemovalByRequest
-	return &driver{Remover: r, scope: scope{everyNode: everyNode}, decide: func(state plan.State) (plan.Plan, error) {
+	return &driver{Remover: r, scope: scope{sweeps: true}, decide: func(state plan.State) (plan.Plan, error) {
 		return plan.Sweep(state, r.Policy)
 	}}
 }

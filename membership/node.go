@@ -43,13 +43,13 @@ func (d *driver) annotate(ctx context.Context, step plan.Step) (err error) {
 
 func (d *driver) annotations(step plan.Step) (Annotations, error) {
 	host := d.seen.host(step.Host)
-	requester, requests := d.Adapter.(Requester)
-	tidier, tidies := d.Adapter.(Tidier)
+	requester, requests := d.seen.adapter.(Requester)
+	tidier, tidies := d.seen.adapter.(Tidier)
 	switch {
 	case step.Kind == plan.KeepName && tidies:
 		return tidier.KeepName(cmp.Or(host.Node.Acknowledged, host.MemberName)), nil
 	case !requests:
-		return nil, apierrors.NewBadRequest("the " + d.Adapter.Name() + " adapter declares removal by request, but is not a Requester")
+		return nil, apierrors.NewBadRequest("the " + d.seen.adapter.Name() + " adapter declares removal by request, but is not a Requester")
 	}
 	annotations := Annotations{RequestAnnotation: nil}
 	if step.Kind == plan.WithdrawRequest {
@@ -65,7 +65,7 @@ func (d *driver) annotations(step plan.Step) (Annotations, error) {
 
 // forget does the work of the distro's finalizers, which nothing will do once they are released.
 func (d *driver) forget(ctx context.Context, node *corev1.Node) error {
-	tidier, ok := d.Adapter.(Tidier)
+	tidier, ok := d.seen.adapter.(Tidier)
 	if !ok {
 		return nil
 	}

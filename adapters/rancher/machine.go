@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/offramp/offramp/internal/k3sfamily"
 )
 
 // PlanSecretType is the type of the Secrets that [Read] takes.
@@ -18,8 +20,8 @@ const (
 	machineNameLabel   = "rke.cattle.io/machine-name"
 	machineIDLabel     = "rke.cattle.io/machine-id"
 	initNodeLabel      = "rke.cattle.io/init-node"
-	etcdLabel          = "rke.cattle.io/etcd-role"
-	controlPlaneLabel  = "rke.cattle.io/control-plane-role"
+	etcdLabel          = k3sfamily.RancherEtcdRole
+	controlPlaneLabel  = k3sfamily.RancherAPIRole
 	workerLabel        = "rke.cattle.io/worker-role"
 	joinURLAnnotation  = "rke.cattle.io/join-url"
 	joinedToAnnotation = "rke.cattle.io/joined-to"

@@ -94,9 +94,7 @@ func (a *app) planLive(ctx context.Context, s *session, g goal) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.accept(&state); err != nil {
-		return nil, err
-	}
+	s.complete(&state)
 	if s.lacksEtcd() && state.HostsKnown && p.Reason == plan.EtcdUnreachable {
 		return nil, usage(errNoEtcd) // A member of the external etcd runs on the target.
 	}

@@ -122,7 +122,7 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	} else {
 		a.conclude(end)
 	}
-	if (p.HostMayStop || p.MemberGone()) && p.Verdict != plan.Done && needsWatching(p, s.Adapter.Traits()) {
+	if (p.HostMayStop || p.MemberGone()) && p.Verdict != plan.Done && needsWatching(p, s.adapter().Traits()) {
 		a.log.section(red, "DANGER", item{text: "Nothing is watching now. If the server joins again, stopping it loses quorum: run this again, with --stop-command or in a terminal, before you stop it."})
 	}
 	return err
@@ -178,7 +178,7 @@ func (a *app) carryOut(ctx context.Context, s *session, r *removal, shown *progr
 	defer refuse(nil)
 	s.Progress = func(p plan.Plan) {
 		// A member may have died, or come back, since the plan that was reviewed.
-		if !r.attended(a) && needsWatching(p, s.Adapter.Traits()) && !p.MemberGone() && slices.ContainsFunc(p.Steps, plan.Step.Irreversible) {
+		if !r.attended(a) && needsWatching(p, s.adapter().Traits()) && !p.MemberGone() && slices.ContainsFunc(p.Steps, plan.Step.Irreversible) {
 			refuse(errUnwatched)
 		} else {
 			shown.plan(p)
@@ -204,7 +204,7 @@ func (a *app) carryOut(ctx context.Context, s *session, r *removal, shown *progr
 	switch {
 	case errors.Is(context.Cause(ctx), errUnwatched):
 		return p, usage(errUnwatched)
-	case err == nil && p.Reason == plan.HostNotStopped && needsWatching(p, s.Adapter.Traits()) && isTerminal(a.stdin):
+	case err == nil && p.Reason == plan.HostNotStopped && needsWatching(p, s.adapter().Traits()) && isTerminal(a.stdin):
 		name := targetName(p)
 		return stopWith(func(ctx context.Context, _ plan.Host) error { return a.askUntilStopped(ctx, name) })
 	}

@@ -136,8 +136,3 @@ func (s *session) leases(ctx context.Context) ([]coordinationv1.Lease, error) {
 	}
 	return list.Items, nil
 }
-
-func (s *session) accept(state *plan.State) error {
-	s.complete(state)
-	return nil
-}
