@@ -130,7 +130,7 @@ func (g Gate) deferral(c Cluster, machine *clusterv1.Machine, role Role, remover
 	if remover.Now != nil {
 		now = remover.Now
 	}
-	if due, why := hook.turn(c, machine, g.patience(), now()); !due {
+	if due, why := hook.Turn(c, machine, g.patience(), now()); !due {
 		return &plan.Deferral{Why: why, Since: lastProgress(machine)}
 	}
 	return nil

@@ -37,7 +37,8 @@ func (adapter) Traits() plan.Traits { return plan.Traits{} }
 // build their own add to its version, and label etcd as a role of its own.
 func (adapter) Recognises(node *corev1.Node) bool {
 	_, etcdRole := node.Labels[membership.EtcdLabel]
-	return membership.HostOf(node).APIServer && !etcdRole && !strings.Contains(node.Status.NodeInfo.KubeletVersion, "+")
+	otherDistro := etcdRole || strings.Contains(node.Status.NodeInfo.KubeletVersion, "+")
+	return membership.HostOf(node).APIServer && !otherDistro
 }
 
 func (adapter) Reads() membership.Reads {
@@ -51,7 +52,9 @@ func (adapter) Describe(objects membership.Objects) (membership.Description, err
 	}
 	podsOn := map[string][]*corev1.Pod{}
 	for i := range objects.Pods {
-		if pod := &objects.Pods[i]; pod.Namespace == metav1.NamespaceSystem && pod.Name == pod.Labels["component"]+"-"+pod.Spec.NodeName {
+		pod := &objects.Pods[i]
+		static := pod.Name == pod.Labels["component"]+"-"+pod.Spec.NodeName
+		if static && pod.Namespace == metav1.NamespaceSystem {
 			podsOn[pod.Spec.NodeName] = append(podsOn[pod.Spec.NodeName], pod)
 		}
 	}

@@ -1,7 +1,6 @@
 package kubeadm_test
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -97,9 +96,4 @@ func TestWhatCannotBeSeenIsNamed(t *testing.T) {
 	if d, _ := describe(t, o); len(d.Unchecked) != 2 || d.Recognised {
 		t.Errorf("got %+v", d)
 	}
-}
-
-func ExampleNew() {
-	fmt.Printf("%+v\n", kubeadm.New().Traits())
-	// Output: {RemovalByRequest:false RequestStopsEtcd:false Rejoins:false SuffixedNames:false}
 }

@@ -105,7 +105,7 @@ func (f *fleet) read(t *testing.T) *rancher.Topology {
 
 // observe adds what offramp would see of a cluster in which all but down are healthy.
 func observe(topology *rancher.Topology, down string) plan.State {
-	state := plan.State{Now: time.Now(),
+	state := plan.State{Now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
 		Hosts: topology.Hosts(), HostsKnown: true, Inventoried: true,
 		Traits: plan.Traits{Rejoins: true},
 		Etcd:   plan.Etcd{ClusterID: 1, Leader: 1, Linearizable: true, AlarmsKnown: true},

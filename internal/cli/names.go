@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"time"
 
@@ -12,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/offramp/offramp/internal/spelling"
 	"github.com/offramp/offramp/membership"
-	"github.com/offramp/offramp/plan"
 )
 
 // nodeNames lists the cluster's Nodes, or only its servers.
@@ -61,13 +60,8 @@ func (a *app) completeNodes(servers bool) cobra.CompletionFunc {
 // unknownNode is the error for a Node that does not exist, with the nearest names.
 func (a *app) unknownNode(ctx context.Context, name string) error {
 	names, _ := a.nodeNames(ctx, false) // The error stands without them.
-	state := plan.State{HostsKnown: true}
-	for _, known := range names {
-		state.Hosts = append(state.Hosts, plan.Host{Name: known})
-	}
-	var unknown *plan.UnknownHostError
-	if _, err := plan.Remove(state, plan.Request{Host: name}, plan.Policy{}); errors.As(err, &unknown) && len(unknown.Nearest) > 0 {
-		return usagef("no Node is named %q; the nearest names are %s", name, strings.Join(unknown.Nearest, ", "))
+	if nearest := spelling.Nearest(name, names); len(nearest) > 0 {
+		return usagef("no Node is named %q; the nearest names are %s", name, strings.Join(nearest, ", "))
 	}
 	return usagef("no Node is named %q", name)
 }

@@ -1,0 +1,5 @@
+package capi
+
+var (
+	Kubeconfig = kubeconfig
+)
