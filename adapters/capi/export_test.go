@@ -1,5 +1,3 @@
 package capi
 
-var (
-	Kubeconfig = kubeconfig
-)
+var Kubeconfig = kubeconfig

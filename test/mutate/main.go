@@ -40,13 +40,17 @@ func run(ctx context.Context, pattern string, jobs int, quotesOnly bool) error {
 	if err != nil {
 		return err
 	}
-	chosen := slices.DeleteFunc(allRules(), func(r rule) bool { return !wanted.MatchString(r.String()) })
-	if len(chosen) == 0 {
-		return fmt.Errorf("no rule matches %q", pattern)
-	}
 	root, err := moduleRoot(ctx)
 	if err != nil {
 		return err
+	}
+	all, err := allRules(root)
+	if err != nil {
+		return err
+	}
+	chosen := slices.DeleteFunc(all, func(r rule) bool { return !wanted.MatchString(r.String()) })
+	if len(chosen) == 0 {
+		return fmt.Errorf("no rule matches %q", pattern)
 	}
 	if err := checkQuotes(root, chosen); err != nil || quotesOnly {
 		return err

@@ -1,13 +1,45 @@
 package main
 
 import (
+	"errors"
 	"maps"
+	"os"
 	"path"
+	"path/filepath"
+	"regexp"
 	"slices"
 )
 
 // An edit names a rule, quotes it, and gives what stands there without it.
 type edit struct{ name, text, replacement string }
+
+func drop(name, text string) edit { return edit{name, text, ""} }
+
+// never and always fix the value of a condition. It stays in the source, so that what it uses is still used.
+func never(name, condition string) edit {
+	return edit{name, condition, "(false && (" + condition + "))"}
+}
+func always(name, condition string) edit {
+	return edit{name, condition, "(true || (" + condition + "))"}
+}
+
+// ruleTable is where the planner lists its rules by name, and namedRule matches one of them.
+const ruleTable = "plan/rules.go"
+
+var namedRule = regexp.MustCompile(`\{"([a-z-]+)", [^{}]*\},?`)
+
+// namedRules takes each out of that table, so a new one needs no entry here.
+func namedRules(root string) (map[string][]edit, error) {
+	source, err := os.ReadFile(filepath.Join(root, ruleTable))
+	var edits []edit
+	for _, match := range namedRule.FindAllStringSubmatch(string(source), -1) {
+		edits = append(edits, drop(match[1], match[0]))
+	}
+	if err == nil && len(edits) == 0 {
+		err = errors.New(ruleTable + " names no rule")
+	}
+	return map[string][]edit{ruleTable: edits}, err
+}
 
 const (
 	// A failed property test must not save its case in the checkout.
@@ -32,8 +64,9 @@ var witnesses = map[string][]suite{
 	"drain":                {"./drain", proof},
 }
 
-func allRules() (rules []rule) {
-	for _, table := range []map[string][]edit{planRules, membershipRules, observeRules, otherRules} {
+func allRules(root string) (rules []rule, _ error) {
+	named, err := namedRules(root)
+	for _, table := range []map[string][]edit{named, planRules, membershipRules, observeRules, otherRules} {
 		for _, file := range slices.Sorted(maps.Keys(table)) {
 			suites, own := witnesses[file]
 			if !own {
@@ -44,5 +77,5 @@ func allRules() (rules []rule) {
 			}
 		}
 	}
-	return rules
+	return rules, err
 }
