@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"github.com/offramp/offramp/internal/cli"
-	_ "github.com/offramp/offramp/internal/earlygc" // For a quicker start.
 )
 
 func main() {
