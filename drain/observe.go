@@ -144,7 +144,7 @@ func (j *job) filterReads() (reads []read) {
 func (j *job) claimReads() (reads []read) {
 	asked := map[types.NamespacedName]bool{}
 	for p := range j.present {
-		for _, name := range p.claims() {
+		for _, name := range kube.Claims(p.Pod) {
 			if _, known := j.claims[name]; known || asked[name] {
 				continue
 			}

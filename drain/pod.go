@@ -109,17 +109,6 @@ func (p *pod) emptyDirs() (names []string) {
 	return names
 }
 
-func (p *pod) claims() (names []types.NamespacedName) {
-	for _, volume := range p.Spec.Volumes {
-		if claim := volume.PersistentVolumeClaim; claim != nil {
-			names = append(names, types.NamespacedName{Namespace: p.Namespace, Name: claim.ClaimName})
-		} else if volume.Ephemeral != nil {
-			names = append(names, types.NamespacedName{Namespace: p.Namespace, Name: p.Name + "-" + volume.Name})
-		}
-	}
-	return names
-}
-
 func (p *pod) object() string { return "Pod " + nameOf(p).String() }
 
 func (p *pod) owner() string {

@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/offramp/offramp/internal/kube"
 )
 
 const csiPrefix = "kubernetes.io/csi/"
@@ -53,7 +55,7 @@ func (v *view) volumeBlockers() (blockers []Blocker) {
 	// keeps the volume wins over one that shares it.
 	users := map[string]*pod{}
 	for p := range v.present {
-		for _, claim := range p.claims() {
+		for _, claim := range kube.Claims(p.Pod) {
 			bound := v.claims[claim]
 			for _, name := range []string{bound.name, string(bound.statusName)} {
 				if name != "" && (users[name] == nil || p.keepsVolumes) {

@@ -12,10 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/pager"
 )
 
-// RequestTimeout bounds a request other than a watch. An API server that has
-// lost its etcd member accepts requests and does not answer them.
+// RequestTimeout bounds a call other than a watch. An API server that has
+// lost its etcd member accepts calls and does not answer them.
 const RequestTimeout = 30 * time.Second
 
 const (
@@ -72,34 +73,22 @@ func (s Source[T]) Cached() Source[T] {
 
 // List returns the collection as it is now, and the version to follow it from.
 func (s Source[T]) List(ctx context.Context) (items []T, version string, err error) {
-	options := s.options
-	for {
-		page, err := s.list(ctx, options)
-		options.ResourceVersion, options.ResourceVersionMatch = "", ""
-		if apierrors.IsResourceExpired(err) && options.Continue != "" {
-			// Compaction overtook the paging, and could do so again.
-			items, options.Continue, options.Limit = nil, "", 0
-			continue
-		}
-		if err != nil {
-			return nil, "", err
-		}
-		err = meta.EachListItem(page, func(o runtime.Object) error {
-			item, err := as[T](o)
-			items = append(items, item)
-			return err
-		})
-		if err != nil {
-			return nil, "", err
-		}
-		list, err := meta.ListAccessor(page)
-		if err != nil {
-			return nil, "", err
-		}
-		if options.Continue = list.GetContinue(); options.Continue == "" {
-			return items, list.GetResourceVersion(), nil
-		}
+	pages := pager.New(s.list)
+	pages.PageSize = s.options.Limit // Zero means one page, not the pager's default.
+	list, _, err := pages.List(ctx, s.options)
+	if err != nil {
+		return nil, "", err
 	}
+	err = meta.EachListItem(list, func(o runtime.Object) error {
+		item, err := as[T](o)
+		items = append(items, item)
+		return err
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	version, err = meta.NewAccessor().ResourceVersion(list)
+	return items, version, err
 }
 
 // Change is one piece of news about a collection.
@@ -108,15 +97,15 @@ type Change[T Object] struct {
 	Reset   bool
 	Updated []T
 	Deleted []T
-	// Err means that news is held up until the next Reset. Follow keeps trying.
+	// Err means that there is no news until the next Reset. Follow keeps trying.
 	Err error
 }
 
 // Follow calls notify with each change after version, in order, until ctx ends.
 // With an empty version it starts with a Reset. It resumes a watch that the
 // server closes, and lists again after an error, so that a user who may list
-// but not watch is served by polling. So is one whose proxy holds a watch's
-// events back, which nothing tells from a collection that does not change.
+// but not watch is served by polling. So is one whose proxy buffers a watch's
+// events, which nothing tells from a collection that does not change.
 func (s Source[T]) Follow(ctx context.Context, version string, notify func(Change[T])) {
 	pause, quiet := time.Duration(0), shortestQuiet
 	for {
