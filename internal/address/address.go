@@ -1,5 +1,5 @@
-// Package address compares network addresses by meaning, not by spelling. It uses
-// only the standard library, so that the planner may import it.
+// Package address compares network addresses and member names by meaning, not by
+// spelling. It uses only the standard library, so that the planner may import it.
 package address
 
 import (

@@ -3,8 +3,11 @@ package saved
 import (
 	stdjson "encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,7 +69,7 @@ func FuzzOrder(f *testing.F) {
 	})
 }
 
-// FuzzJSONIndex holds that the cursor finds the end of any valid value, and survives the rest.
+// FuzzJSONIndex holds that decodeJSON finds the end of any valid value, and survives the rest.
 func FuzzJSONIndex(f *testing.F) {
 	f.Add(indentedJSON(f, sample(f, "kubeadm/1-healthy/leases.yaml")))
 	f.Add(`{"items":[{"kind":"Pod","metadata":{"name":"a\"}\\","labels":null},"spec":null},1,[]],"kind":"List"}`)
@@ -74,15 +77,15 @@ func FuzzJSONIndex(f *testing.F) {
 		if text = strings.TrimSpace(text); text == "" || !strings.Contains("{[", text[:1]) || strings.Contains(text, "\r") {
 			return
 		}
-		v, ok := splitJSON([]byte(text + "$ "))
-		if stdjson.Valid([]byte(text)) && (!ok || string(v.raw) != text) {
-			t.Errorf("got %q, %t", v.raw, ok)
+		v, err := decodeJSON([]byte(text + "$ "))
+		if stdjson.Valid([]byte(text)) && (err != nil || string(v.raw) != text) {
+			t.Errorf("got %q, %v", v.raw, err)
 		}
 	})
 }
 
-// FuzzYAMLIndex holds that the quick index agrees with the YAML library wherever that
-// can read the object at all.
+// FuzzYAMLIndex holds that cutting a list at its items, and those at their headers,
+// changes nothing of what the YAML library reads.
 func FuzzYAMLIndex(f *testing.F) {
 	f.Add(sample(f, "kubeadm/1-healthy/kubeadm-config.yaml"))
 	f.Add(strings.Split(sample(f, "kubeadm/1-healthy/leases.yaml"), "\n- ")[4])
@@ -93,18 +96,29 @@ func FuzzYAMLIndex(f *testing.F) {
 		if err != nil || data[0] != '{' {
 			return
 		}
-		printed, err := yaml.JSONToYAML(data)
-		var h header
+		printed, err := yaml.JSONToYAML(fmt.Appendf(nil, "[%s,%[1]s]", data))
+		var h struct {
+			Kind     string `json:"kind"`
+			Metadata struct {
+				Name      string            `json:"name"`
+				Namespace string            `json:"namespace"`
+				Labels    map[string]string `json:"labels"`
+			} `json:"metadata"`
+		}
 		if err != nil || json.Unmarshal(data, &h) != nil || h.Metadata.Name == "" {
 			return
 		}
-		got, ok := block(printed).object()
-		if !ok {
-			return
+		items := slices.Collect(yamlItems(printed))
+		if len(items) != 2 {
+			t.Fatalf("got %d items from\n%s", len(items), printed)
 		}
-		want := h.object(nil)
-		if got.kind != want.kind || got.name != want.name || got.namespace != want.namespace || got.node != want.node || isServer(got) != isServer(want) {
-			t.Errorf("got %+v, want %+v from\n%s", got, want, printed)
+		got, err := yamlObject(items[1])
+		if err != nil {
+			return // The object is refused, which is no misreading.
+		}
+		want := h.Metadata
+		if string(got.kind) != h.Kind || got.name != want.Name || got.namespace != want.Namespace || !maps.Equal(got.labels, want.Labels) {
+			t.Errorf("got %+v, want %+v from\n%s", got, h, printed)
 		}
 	})
 }

@@ -13,7 +13,8 @@ var (
 	// A prompt such as "[root@cp-1 ~]#" does not start like this.
 	jsonStart = regexp.MustCompile(`^(\{\s*("|\}|$)|\[\s*(\{|\]|$))`)
 	// How the outputs that we read begin, to tell a damaged one from a stray log line.
-	jsonOfOurs = regexp.MustCompile(`^(\[\s*\{\s*"(Endpoint|endpoint|Status|took)"|\{\s*"(header|members|alarms|apiVersion|kind|items|metadata|verdict|version"\s*:\s*\d+\s*,\s*"(verdict|now))")`)
+	jsonOfOurs = regexp.MustCompile(`^(\[\s*\{\s*"(Endpoint|endpoint|Status|took)"|` +
+		`\{\s*"(header|members|alarms|apiVersion|kind|items|metadata|verdict|version"\s*:\s*\d+\s*,\s*"(verdict|now))")`)
 	// The end of a list whose start has scrolled away, so that Nodes may be missing.
 	jsonListEnd = regexp.MustCompile(`^"kind"\s*:\s*"List"`)
 )
@@ -28,14 +29,15 @@ func (s *scanner) json(line []byte) error {
 	}
 	start := s.pos + bytes.Index(s.text[s.pos:], line[:1])
 	text := s.text[start:]
-	if !jsonOfOurs.Match(text) && json.NewDecoder(bytes.NewReader(text)).Decode(new(json.RawMessage)) != nil {
-		s.pos = start + max(bytes.LastIndexByte(text[:faultIn(text)], '\n')+1, 1)
-		return nil
-	}
-	v, ok := splitJSON(text)
-	if !ok {
+	v, err := decodeJSON(text)
+	if err != nil {
 		end := faultIn(text)
-		if len(bytes.TrimSpace(text[end:])) == 0 {
+		switch {
+		case !jsonOfOurs.Match(text):
+			// Go on from the line at fault, which may start an output of ours.
+			s.pos = start + max(bytes.LastIndexByte(text[:end], '\n')+1, 1)
+			return nil
+		case len(bytes.TrimSpace(text[end:])) == 0:
 			return s.errorAt(start+end-1, "the JSON is truncated; save it again")
 		}
 		return s.errorAt(start+end-1, "the JSON is truncated here, or is not valid; save it again")
@@ -77,42 +79,93 @@ func faultIn(text []byte) int {
 	return len(text)
 }
 
-// splitJSON reads the value that text starts with. The items of a list are only indexed.
-func splitJSON(text []byte) (*jsonValue, bool) {
+// decodeJSON reads the object or array that text starts with.
+func decodeJSON(text []byte) (*jsonValue, error) {
 	v := &jsonValue{array: text[0] == '[', fields: map[string]json.RawMessage{}}
-	c := &cursor{text: text}
+	in := jsonStream{json.NewDecoder(bytes.NewReader(text)), text}
+	read := v.readField
 	if v.array {
-		c.each('[', ']', func() {
-			if element := c.checked(); len(v.fields) == 0 {
-				v.strange = json.Unmarshal(element, &v.fields) != nil || len(v.fields) == 0
-			}
-		})
-	} else {
-		c.fields(func(key []byte) {
-			if string(key) != "items" {
-				v.fields[string(key)] = c.checked()
-				return
-			}
-			v.fields["items"] = nil
-			c.each('[', ']', func() {
-				item, ok := c.object()
-				v.items, v.strange = append(v.items, item), v.strange || !ok
-			})
-		})
+		read = v.readElement
 	}
-	v.raw = text[:c.at]
-	return v, !c.bad
+	err := in.each(read)
+	v.raw = text[:in.InputOffset()]
+	return v, err
 }
 
+// jsonStream decodes text piece by piece, so that a list is never in memory twice.
+type jsonStream struct {
+	*json.Decoder
+	text []byte
+}
+
+// each calls read for each field of the next object, or each element of the next array.
+func (in jsonStream) each(read func(jsonStream) error) error {
+	_, err := in.Token()
+	for err == nil && in.More() {
+		err = read(in)
+	}
+	if err == nil {
+		_, err = in.Token()
+	}
+	return err
+}
+
+// rest is the text from the start of the next value.
+func (in jsonStream) rest() []byte { return bytes.TrimLeft(in.text[in.InputOffset():], ",: \t\n") }
+
+func (v *jsonValue) readElement(in jsonStream) error {
+	var element json.RawMessage
+	err := in.Decode(&element)
+	if len(v.fields) == 0 {
+		v.strange = json.Unmarshal(element, &v.fields) != nil || len(v.fields) == 0
+	}
+	return err
+}
+
+func (v *jsonValue) readField(in jsonStream) error {
+	token, err := in.Token()
+	if err != nil {
+		return err
+	}
+	key, _ := token.(string)
+	var value json.RawMessage
+	if key == "items" && bytes.HasPrefix(in.rest(), []byte("[")) {
+		err = in.each(v.readItem)
+	} else {
+		err = in.Decode(&value)
+	}
+	v.fields[key] = value
+	return err
+}
+
+// readItem decodes the header of one item of a list, and keeps its text for later.
+func (v *jsonValue) readItem(in jsonStream) error {
+	start := len(in.text) - len(in.rest())
+	var h header
+	err := in.Decode(&h)
+	switch {
+	case errors.As(err, new(*json.UnmarshalTypeError)):
+		v.strange = true
+	case err != nil:
+		return err
+	default:
+		v.items = append(v.items, h.object(in.text[start:in.InputOffset()]))
+	}
+	return nil
+}
+
+// addJSONObjects adds a list, or a single object.
 func (s *scanner) addJSONObjects(pos int, v *jsonValue) error {
 	var list header
+	var err error
 	if v.has("items") {
-		v.strange = v.strange || json.Unmarshal(v.fields["apiVersion"], &list.APIVersion) != nil || json.Unmarshal(v.fields["kind"], &list.Kind) != nil
+		err = errors.Join(json.Unmarshal(v.fields["apiVersion"], &list.APIVersion), json.Unmarshal(v.fields["kind"], &list.Kind))
 	} else {
-		item, ok := (&cursor{text: v.raw}).object()
-		v.items, v.strange = []*object{item}, !ok
+		var h header
+		err = json.Unmarshal(v.raw, &h)
+		v.items = []*object{h.object(v.raw)}
 	}
-	if v.strange {
+	if err != nil || v.strange {
 		return s.truncated(pos, "kubectl's output")
 	}
 	return s.addObjects(pos, list, v.items)

@@ -9,6 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
+// roleLabel is what kubectl strips from a label to make an entry of the ROLES column.
+const roleLabel = "node-role.kubernetes.io/"
+
 var (
 	nodeColumns = []string{"NAME", "STATUS", "ROLES", "AGE", "VERSION"}
 	nodeRow     = regexp.MustCompile(`^[a-z0-9][-a-z0-9.]*\s+(Ready|NotReady|Unknown)\b`)
@@ -35,7 +38,9 @@ func (s *scanner) nodeTable(line []byte) error {
 	for s.skipLine(); s.skipBlank() && nodeRow.Match(s.peek()); s.skipLine() {
 		cells := strings.Fields(string(s.peek()))
 		// A Node whose kubelet never reported has no version.
-		if len(cells) > 3 && (len(cells) == 4 && !s.unfinished() || len(cells) > 4 && !strings.HasPrefix(cells[4], "v")) {
+		endsAtAge := len(cells) == 4 && !s.unfinished()
+		skipsVersion := len(cells) > 4 && !strings.HasPrefix(cells[4], "v")
+		if endsAtAge || skipsVersion {
 			cells = slices.Insert(cells, 4, "")
 		}
 		if len(cells) < width {

@@ -44,20 +44,14 @@ var groups = map[kind]string{
 	kindSlice:      "discovery.k8s.io",
 }
 
-const roleLabel = "node-role.kubernetes.io/"
-
 // header is all that is read of an object that turns out not to be needed.
 type header struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
+	APIVersion string `json:"apiVersion" yaml:"apiVersion"`
+	Kind       string
 	Metadata   struct {
-		Name      string            `json:"name"`
-		Namespace string            `json:"namespace"`
-		Labels    map[string]string `json:"labels"`
-	} `json:"metadata"`
-	Spec struct {
-		NodeName string `json:"nodeName"`
-	} `json:"spec"`
+		Name, Namespace string
+		Labels          map[string]string
+	}
 }
 
 // object is a Kubernetes object that has been found but not decoded.
@@ -66,8 +60,6 @@ type object struct {
 	kind            kind
 	namespace, name string
 	labels          map[string]string
-	// node is where a pod runs or a volume is attached.
-	node string
 
 	source *scanner
 	raw    []byte
@@ -79,7 +71,7 @@ type object struct {
 func (h *header) object(raw []byte) *object {
 	return &object{
 		apiVersion: h.APIVersion, kind: kind(h.Kind), namespace: h.Metadata.Namespace, name: h.Metadata.Name,
-		labels: h.Metadata.Labels, node: h.Spec.NodeName, raw: raw,
+		labels: h.Metadata.Labels, raw: raw,
 	}
 }
 
@@ -90,11 +82,12 @@ func (s *scanner) addObjects(pos int, list header, items []*object) error {
 		o.kind = cmp.Or(o.kind, kind(strings.TrimSuffix(list.Kind, "List")))
 		o.apiVersion, o.source = cmp.Or(o.apiVersion, list.APIVersion), s
 		group := o.apiVersion[:max(strings.IndexByte(o.apiVersion, '/'), 0)]
-		want, useful := groups[o.kind]
-		if o.kind == "" || useful && group == want && o.name == "" {
+		want, known := groups[o.kind]
+		useful := known && group == want
+		if o.kind == "" || useful && o.name == "" {
 			return s.truncated(pos, "an object in kubectl's output")
 		}
-		if useful && group == want {
+		if useful {
 			s.into.objects = append(s.into.objects, o)
 			s.recognised = true
 		}
@@ -121,9 +114,8 @@ func cause(err error) string {
 func unmarshal[T any](o *object, into *T) error {
 	data := o.raw
 	if o.yaml {
-		defer block(o.raw).detach()()
 		var err error
-		if data, err = yaml.YAMLToJSON(o.raw); err != nil {
+		if data, err = yaml.YAMLToJSON(asDocument(o.raw)); err != nil {
 			return err
 		}
 	}

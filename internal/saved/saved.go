@@ -1,6 +1,12 @@
 // Package saved reads what operators have at hand, the output of etcdctl, kubectl
 // and offramp itself, and turns it into the planner's state. It goes by content,
-// never by file name, and decides nothing: what the files do not prove stays unknown.
+// never by file name.
+//
+// It gives no verdict, but it does weigh the files, and always towards caution. Of
+// two accounts of a member's health it keeps the worse, accounts that conflict become
+// the state's Problem, and what the files do not prove stays unknown. With no Node to
+// show the distro, member names such as "cp-1-3fa9c2d4" are taken to mean that a
+// removed server joins again.
 package saved
 
 import (
@@ -131,7 +137,7 @@ func (f *Files) readFile(path string, info fs.FileInfo) error {
 	return f.read(path, file, info.Size(), info.ModTime())
 }
 
-// read adds one file. The size is a hint, and zero for a pipe.
+// read adds one file. The size is zero for a pipe.
 func (f *Files) read(name string, r io.Reader, size int64, written time.Time) error {
 	text, err := readText(r, size, MaxBytes-f.size)
 	if err != nil {

@@ -332,6 +332,7 @@ func TestStylesOfKubectlOutput(t *testing.T) {
 		"documents":      strings.Join(documents, "---\n"),
 		"concatenated":   strings.Join(documents, ""),
 		"indented items": nested.ReplaceAllString(nodes, "  $0"),
+		"bare dashes":    strings.ReplaceAll(nodes, "\n- ", "\n-\n  "),
 		"flow items":     "apiVersion: v1\nkind: List\nitems:\n- " + strings.Join(objects, "\n- ") + "\n",
 		"flow list":      "apiVersion: v1\nkind: List\nitems: [" + strings.Join(objects, ",") + "]\n",
 		"comments":       strings.NewReplacer("  kind: Node\n", "# a comment\n  kind: Node # another\n", "    labels:\n", "    labels: # roles\n").Replace(nodes),
@@ -456,5 +457,21 @@ func TestLimit(t *testing.T) {
 	write("pods", strings.Repeat(members, 100), MaxBytes+1)
 	if _, err := Read([]string{dir}, nil); !errors.Is(err, errTooLarge) {
 		t.Errorf("a file past the limit: %v", err)
+	}
+}
+
+func TestWorkloadHasOnlyTheNodesPods(t *testing.T) {
+	pod := func(name, node string) string {
+		return fmt.Sprintf("- apiVersion: v1\n  kind: Pod\n  spec:\n    nodeName: %s\n  metadata:\n    name: %s\n", node, name)
+	}
+	list := "apiVersion: v1\nitems:\n" + pod("here", "cp1") + pod("longer", "cp10") + pod("named-cp1", "cp2") + "kind: List\n"
+	for _, text := range []string{list, indentedJSON(t, list)} {
+		f, err := Read([]string{"-"}, strings.NewReader(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if w, err := f.Workload("cp1"); err != nil || len(w.Pods) != 1 || w.Pods[0].Name != "here" {
+			t.Errorf("got %+v, %v from\n%s", w.Pods, err, text)
+		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -43,7 +42,8 @@ func (f *Files) State(detect Detect, target string) (plan.State, error) {
 		return plan.State{}, err
 	}
 	// A Node has no role label for a while during its join.
-	if mayRun := mayRunUnclaimed(state); slices.ContainsFunc(f.objects, func(o *object) bool { return o.kind == kindNode && mayRun(o) && !wanted(o) }) {
+	mayRun := mayRunUnclaimed(state)
+	if len(f.find(kindNode, func(o *object) bool { return mayRun(o) && !wanted(o) })) > 0 {
 		if state, err = f.assemble(detect, func(o *object) bool { return wanted(o) || mayRun(o) }, inventory, etcd); err != nil {
 			return plan.State{}, err
 		}
@@ -52,15 +52,15 @@ func (f *Files) State(detect Detect, target string) (plan.State, error) {
 	state = f.withSavedStates(state)
 	state.Evidence = plan.Saved
 	// With no Node to go by, names like "cp-1-3fa9c2d4" show a distro whose servers rejoin.
-	if state.Distro == "" && slices.ContainsFunc(etcd.Members, func(m plan.Member) bool { return memberSuffix.MatchString(m.Name) }) {
+	if state.Distro == "" && slices.ContainsFunc(etcd.Members, func(m plan.Member) bool { return address.MemberStem(m.Name) != "" }) {
 		state.Traits = plan.Traits{Rejoins: true, SuffixedNames: true}
 	}
 	return state, f.readRecord(&state)
 }
 
 func isServer(node *object) bool {
-	set := labels.Set(node.labels)
-	return set.Has(roleLabel+"control-plane") || set.Has(roleLabel+"master") || set.Has(roleLabel+"etcd")
+	host := membership.HostOf(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: node.labels}})
+	return host.APIServer || labels.Set(node.labels).Has(membership.EtcdLabel)
 }
 
 // mayRunUnclaimed finds the Nodes that bear the name or address of a member that no host
@@ -73,7 +73,7 @@ func mayRunUnclaimed(state plan.State) func(*object) bool {
 			if m.ID != match.Member || match.Host != "" && m.Health == plan.Healthy {
 				continue
 			}
-			names = append(names, strings.ToLower(m.Name), strings.ToLower(memberSuffix.ReplaceAllString(m.Name, "")))
+			names = append(names, strings.ToLower(m.Name), strings.ToLower(address.MemberStem(m.Name)))
 			for _, url := range m.PeerURLs {
 				addresses = append(addresses, address.Host(url))
 			}
@@ -84,9 +84,7 @@ func mayRunUnclaimed(state plan.State) func(*object) bool {
 	}
 }
 
-var memberSuffix = regexp.MustCompile(`-[0-9a-f]{8}$`)
-
-// mentions reports whether text holds the address, and not just one that starts with it.
+// mentions reports whether text holds the name or address, and not just one that adds digits to it.
 func mentions(text []byte, host string) bool {
 	for found := host != ""; found; {
 		_, text, found = bytes.Cut(text, []byte(host))

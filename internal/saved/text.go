@@ -3,10 +3,8 @@ package saved
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"io"
 	"regexp"
-	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -22,25 +20,14 @@ func readText(r io.Reader, size, limit int64) ([]byte, error) {
 	if size > limit {
 		return nil, errTooLarge
 	}
-	// A file is one piece. A pipe is joined at the end, since a growing buffer would
-	// take several times the limit before it was refused.
-	var pieces [][]byte
-	for total, room := int64(0), size+bytes.MinRead; ; room = min(total, 16<<20) {
-		piece := make([]byte, room)
-		n, err := io.ReadFull(in, piece)
-		pieces = append(pieces, piece[:n])
-		switch total += int64(n); {
-		case total > limit:
-			return nil, errTooLarge
-		case err == nil:
-		case !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF):
-			return nil, err
-		case len(pieces) == 1:
-			return unpaste(pieces[0]), nil
-		default:
-			return unpaste(slices.Concat(pieces...)), nil
-		}
+	text, err := io.ReadAll(io.LimitReader(in, limit+1))
+	if err != nil {
+		return nil, err
 	}
+	if int64(len(text)) > limit {
+		return nil, errTooLarge
+	}
+	return unpaste(text), nil
 }
 
 var terminalCode = regexp.MustCompile(`\x1b(\[[0-9;?]*[A-Za-z]|\][^\a\n]*\a)`)

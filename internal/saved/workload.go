@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/internal/kube"
 )
 
 // Contents says what kinds of things the files hold at least one of.
@@ -53,7 +54,7 @@ func (f *Files) Workload(node string) (drain.Saved, error) {
 	if len(nodes) > 0 {
 		w.Node = &latest(nodes)[0]
 	}
-	onNode := func(o *object) bool { return o.node == node }
+	onNode := func(o *object) bool { return o.isOn(node) }
 	var errs [5]error
 	w.Pods, errs[0] = load[corev1.Pod](f, kindPod, onNode)
 	w.Attachments, errs[1] = load[storagev1.VolumeAttachment](f, kindAttachment, onNode)
@@ -61,12 +62,8 @@ func (f *Files) Workload(node string) (drain.Saved, error) {
 	namespaces, claims, volumes := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for _, pod := range w.Pods {
 		namespaces[pod.Namespace] = true
-		for _, volume := range pod.Spec.Volumes {
-			if claim := volume.PersistentVolumeClaim; claim != nil {
-				claims[pod.Namespace+"/"+claim.ClaimName] = true
-			} else if volume.Ephemeral != nil {
-				claims[pod.Namespace+"/"+pod.Name+"-"+volume.Name] = true
-			}
+		for _, claim := range kube.Claims(&pod) {
+			claims[claim.String()] = true
 		}
 	}
 	w.Budgets, errs[2] = load[policyv1.PodDisruptionBudget](f, kindBudget, func(o *object) bool { return namespaces[o.namespace] })
@@ -76,4 +73,11 @@ func (f *Files) Workload(node string) (drain.Saved, error) {
 	}
 	w.Volumes, errs[4] = load[corev1.PersistentVolume](f, kindVolume, func(o *object) bool { return volumes[o.name] })
 	return w, errors.Join(errs[:]...)
+}
+
+// isOn reports whether a pod runs on the Node, or a volume is attached to it. Only an
+// object that mentions the Node is decoded. One that is damaged counts, so that it is reported.
+func (o *object) isOn(node string) bool {
+	var placed struct{ Spec struct{ NodeName string } }
+	return mentions(o.raw, node) && (unmarshal(o, &placed) != nil || placed.Spec.NodeName == node)
 }

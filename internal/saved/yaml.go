@@ -4,19 +4,24 @@ import (
 	"bytes"
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
 
+	goyaml "go.yaml.in/yaml/v2"
 	"sigs.k8s.io/yaml"
 )
 
-// Parsing YAML is many times slower than finding its lines, and a plan needs
-// few of a cluster's objects. So this file only cuts kubectl's block style into
-// objects by indentation and reads their names. The YAML library parses those that
-// are wanted, and anything written in another style.
+// YAML libraries build a tree of the whole document, many times its size, and cannot
+// tell where a pasted one ends. So this file finds the document and cuts a list at its
+// items, both by indentation. All that is read from those pieces is read by a library.
 
 var (
 	yamlStart = regexp.MustCompile(`^["']?(apiVersion|kind|items|metadata|spec|status|data|addressType)["']?:(\s|$)`)
 	yamlKey   = regexp.MustCompile(`^["']?([a-z][A-Za-z]*)["']?:(\s|$)`)
+	// blockList opens a list whose items each start a line.
+	blockList = regexp.MustCompile(`^\s*["']?items["']?:\s*(#.*)?$`)
+	// An anchor ties items together, so that they cannot be parsed apart.
+	anchor = regexp.MustCompile(`: &\w+(\n| [^&]*\n)`)
 )
 
 // maxMargin is how far a pasted document may be indented.
@@ -31,43 +36,68 @@ func (s *scanner) yaml(line []byte) error {
 	}
 	doc, entries := yamlDocument(s.text[start:], margin)
 	has := func(key string) bool { return entries[key] != nil }
-	kind, _ := entries["kind"].scalar("kind")
-	switch {
+	// A kind that cannot be read stays empty, and is refused below.
+	var top header
+	_ = goyaml.Unmarshal(slices.Concat(entries["apiVersion"], entries["kind"]), &top)
+
 	// kubectl sorts keys, so that the kind follows the items or the data.
-	case has("apiVersion") && has("items") && !strings.HasSuffix(kind, "List"),
-		has("apiVersion") && has("data") && !has("kind"),
-		kind == "List" && !has("items"):
+	lostEnd := has("items") && !strings.HasSuffix(top.Kind, "List") || has("data") && !has("kind")
+	lostStart := top.Kind == "List" && !has("items")
+	// Nothing closes a single object, but the API server ends every Node with its nodeInfo.
+	servedNode := top.Kind == string(kindNode) && bytes.Contains(entries["metadata"], []byte("resourceVersion:"))
+	cutNode := servedNode && !bytes.Contains(entries["status"], []byte("nodeInfo"))
+	switch {
+	case lostStart, has("apiVersion") && (lostEnd || cutNode):
 		return s.truncated(start+len(doc)-1, "kubectl's YAML")
-	case !has("kind") || !has("apiVersion") && kind != "List":
+	case !has("kind"), !has("apiVersion") && top.Kind != "List":
 		return nil
-	// Nothing closes a single object, but the API server ends every Node with this.
-	case kind == string(kindNode) && bytes.Contains(entries["metadata"], []byte("resourceVersion:")) && !bytes.Contains(entries["status"], []byte("nodeInfo")):
-		return s.truncated(start+len(doc)-1, "kubectl's YAML")
 	}
 	s.pos = start + len(doc)
 
-	if items, ok := splitYAML(doc, entries["items"]); ok {
-		list := header{Kind: kind}
-		list.APIVersion, _ = entries["apiVersion"].scalar("apiVersion")
-		return s.addObjects(start, list, items)
+	pieces := slices.Values([][]byte{doc})
+	if has("items") {
+		opening, list := cutLine(entries["items"])
+		if !blockList.Match(opening) || anchor.Match(doc) {
+			return s.addWholeYAML(start, doc)
+		}
+		pieces = yamlItems(list)
 	}
+	var items []*object
+	for item := range pieces {
+		o, err := yamlObject(item)
+		if err != nil {
+			return s.truncated(start, "the YAML that starts here")
+		}
+		items = append(items, o)
+	}
+	return s.addObjects(start, top, items)
+}
+
+// addWholeYAML adds a list that cannot be cut at its items.
+func (s *scanner) addWholeYAML(pos int, doc []byte) error {
+	var v *jsonValue
 	data, err := yaml.YAMLToJSON(doc)
-	if err != nil {
-		return s.truncated(start, "the YAML that starts here")
+	if err == nil {
+		v, err = decodeJSON(data)
 	}
-	v, _ := splitJSON(data)
-	return s.addJSONObjects(start, v)
+	if err != nil {
+		return s.truncated(pos, "the YAML that starts here")
+	}
+	return s.addJSONObjects(pos, v)
 }
 
 // yamlDocument returns the document that text starts with, and its entries by key. It
 // ends at a prompt, a warning, "---", or the repeated key of a document that follows.
-func yamlDocument(text []byte, margin int) (block, map[string]block) {
-	entries := map[string]block{}
+func yamlDocument(text []byte, margin int) (doc []byte, entries map[string][]byte) {
+	entries = map[string][]byte{}
 	key, from, end := "", 0, 0
 	for end < len(text) {
 		line, rest := cutLine(text[end:])
 		indent := indentOf(line)
-		if content := line[indent:]; indent <= margin && !isFiller(content) && (indent < margin || !isItem(content)) {
+		content := line[indent:]
+		// A list's items need no more indentation than its key.
+		nested := indent > margin || indent == margin && isItem(content)
+		if !nested && !isFiller(content) {
 			m := yamlKey.FindSubmatch(content)
 			if m == nil || indent < margin {
 				break
@@ -96,149 +126,62 @@ func indentOf(line []byte) int {
 func isFiller(content []byte) bool { return len(bytes.TrimSpace(content)) == 0 || content[0] == '#' }
 
 func isItem(content []byte) bool {
-	return content[0] == '-' && (len(content) == 1 || content[1] == ' ')
+	return bytes.HasPrefix(content, []byte("- ")) || bytes.HasPrefix(content, []byte("-\n")) || string(content) == "-"
 }
 
-// splitYAML indexes a document's objects, unless its style needs a parser. list is
-// its "items" entry, if it has one.
-func splitYAML(doc, list block) ([]*object, bool) {
-	if list == nil {
-		o, ok := doc.object()
-		return []*object{o}, ok
-	}
-	_, inline, body := list.pair()
-	if len(inline) > 0 || anchor.Match(doc) {
-		return nil, false
-	}
-	var items []*object
-	for item := range body.entries() {
-		o, ok := item.object()
-		if !ok {
-			return nil, false
-		}
-		items = append(items, o)
-	}
-	return items, true
-}
-
-// An anchor ties objects together, so that they cannot be parsed apart.
-var anchor = regexp.MustCompile(`: &\w+(\n| [^&]*\n)`)
-
-// block is a YAML mapping or sequence in block style, or one item of a sequence.
-type block []byte
-
-// entries yields each line at the block's own indentation, with the lines under it.
-func (b block) entries() iter.Seq[block] {
-	return func(yield func(block) bool) {
-		margin, from, sequence := -1, 0, false
-		for rest := []byte(b); len(rest) > 0; {
-			at := len(b) - len(rest)
-			var line []byte
-			line, rest = cutLine(rest)
-			indent := indentOf(line)
-			switch {
-			case margin >= 0 && indent > margin, isFiller(line[indent:]):
+// yamlItems cuts a list before each line that is indented no more than its first.
+func yamlItems(list []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		margin, from, end := -1, 0, 0
+		for line := range bytes.Lines(list) {
+			switch indent := indentOf(line); {
+			case isFiller(line[indent:]):
 			case margin < 0:
-				margin, from, sequence = indent, at, isItem(line[indent:])
-			case sequence || !isItem(line[indent:]): // A mapping's sequences need no indentation.
-				if !yield(b[from:at]) {
+				margin, from = indent, end
+			case indent <= margin:
+				if !yield(list[from:end]) {
 					return
 				}
-				from = at
+				from = end
 			}
+			end += len(line)
 		}
 		if margin >= 0 {
-			yield(b[from:])
+			yield(list[from:])
 		}
 	}
 }
 
-// pair splits an entry of a mapping into its key, what follows on that line, and the rest.
-func (b block) pair() (key, inline []byte, body block) {
-	line, rest := cutLine(b)
-	key, inline, _ = bytes.Cut(line, []byte(":"))
-	return bytes.Trim(key, ` "'`), bytes.TrimSpace(inline), rest
-}
-
-func (b block) field(name string) (inline []byte, body block) {
-	for entry := range b.entries() {
-		if key, inline, body := entry.pair(); string(key) == name {
-			return inline, body
-		}
-	}
-	return nil, nil
-}
-
-// scalar returns a field that is a simple word, or missing.
-func (b block) scalar(name string) (string, bool) { return word(b.field(name)) }
-
-func word(inline []byte, body block) (string, bool) {
-	text := string(inline)
-	if len(text) > 1 && (text[0] == '"' || text[0] == '\'') && text[len(text)-1] == text[0] {
-		text = text[1 : len(text)-1]
-	}
-	for range body.entries() {
-		return "", false
-	}
-	return text, !strings.ContainsAny(text, " \t\"'\\{[&*!|>#")
-}
-
-// detach makes an item a document of its own, without a copy, until restore is called.
-func (b block) detach() (restore func()) {
-	dash := indentOf(b)
-	if b[dash] != '-' {
-		return func() {}
-	}
-	b[dash] = ' '
-	return func() { b[dash] = '-' }
-}
-
-// object indexes one object, or one item of a list.
-func (b block) object() (*object, bool) {
-	defer b.detach()()
+// yamlObject decodes the header of an object or a list's item, and keeps its text for later.
+func yamlObject(item []byte) (*object, error) {
 	var h header
-	simple := true
-	read := func(into *string, inline []byte, body block) {
-		text, ok := word(inline, body)
-		*into, simple = text, simple && ok
-	}
-	for entry := range b.entries() {
-		switch key, inline, body := entry.pair(); string(key) {
-		case "apiVersion":
-			read(&h.APIVersion, inline, body)
-		case "kind":
-			read(&h.Kind, inline, body)
-		case "spec":
-			simple = simple && (len(inline) == 0 || string(inline) == "{}")
-			inline, body = body.field("nodeName")
-			read(&h.Spec.NodeName, inline, body)
-		case "metadata":
-			for entry := range body.entries() {
-				switch key, inline, body := entry.pair(); string(key) {
-				case "name":
-					read(&h.Metadata.Name, inline, body)
-				case "namespace":
-					read(&h.Metadata.Namespace, inline, body)
-				case "labels":
-					simple = simple && (len(inline) == 0 || string(inline) == "{}")
-					h.Metadata.Labels = map[string]string{}
-					for entry := range body.entries() {
-						key, inline, body := entry.pair()
-						var value string
-						read(&value, inline, body)
-						h.Metadata.Labels[string(key)] = value
-					}
-				}
-			}
-		}
-	}
-	if !simple || h.Metadata.Name == "" {
-		h = header{}
-		if yaml.Unmarshal(b, &h) != nil {
-			return nil, false
-		}
-	}
-	o := h.object(b)
+	err := goyaml.Unmarshal(withoutBody(asDocument(item)), &h)
+	o := h.object(item)
 	o.yaml = true
-	return o, true
+	return o, err
+}
+
+// asDocument makes a list's item a document of its own.
+func asDocument(text []byte) []byte {
+	if !isItem(text[indentOf(text):]) {
+		return text
+	}
+	return bytes.Replace(text, []byte("-"), []byte(" "), 1)
+}
+
+// withoutBody leaves out an object's spec and status, which are most of its text and
+// no part of its header.
+func withoutBody(doc []byte) (kept []byte) {
+	margin, inBody := -1, false
+	for line := range bytes.Lines(doc) {
+		indent := indentOf(line)
+		if content := line[indent:]; !isFiller(content) && (margin < 0 || indent <= margin) {
+			margin = indent
+			inBody = bytes.HasPrefix(content, []byte("spec:")) || bytes.HasPrefix(content, []byte("status:"))
+		}
+		if !inBody {
+			kept = append(kept, line...)
+		}
+	}
+	return kept
 }
