@@ -27,7 +27,7 @@ const (
 	explainTimeout = 2 * time.Second
 )
 
-// conn is one forwarded connection. The caller holds the near end of a pipe,
+// conn is one forwarded connection. The caller has the near end of a pipe,
 // which provides the deadlines that a stream lacks.
 type conn struct {
 	net.Conn

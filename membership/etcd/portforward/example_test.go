@@ -1,24 +1,38 @@
 package portforward_test
 
 import (
+	"context"
 	"fmt"
 	"log"
+	"time"
 
-	"k8s.io/client-go/rest"
-
+	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/membership/etcd/portforward"
+	"github.com/offramp/offramp/plan"
 )
 
+// A management cluster has a workload cluster's kubeconfig and etcd certificates, and no
+// route to its hosts.
 func Example() {
-	workload := &rest.Config{Host: "https://workload.example:6443"}
+	restConfig, etcdTLS, stop := startWorkloadCluster()
+	defer stop()
 
-	target := portforward.For("k3s")
-	tunnel, err := portforward.New(workload, target)
+	// The zero Target is the etcd pod of kubeadm and RKE2.
+	tunnel, err := portforward.New(restConfig, portforward.Target{})
 	if err != nil {
 		log.Fatal(err)
 	}
-	_ = tunnel // etcd.New(etcd.Config{Tunnel: tunnel, TLS: ...})
+	members, err := etcd.New(etcd.Config{Tunnel: tunnel, TLS: etcdTLS, ProbeTimeout: 10 * time.Second})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer members.Close()
 
-	fmt.Println("through the pods with", target.Proxy)
-	// Output: through the pods with app=etcd-proxy
+	// A Remover finds the hosts for itself, from the Nodes.
+	hosts := []plan.Host{{Name: "cp-1", NodeName: "cp-1", Node: &plan.Node{}, Etcd: true}}
+	seen := members.Observe(context.Background(), etcd.Hints{Hosts: func() []plan.Host { return hosts }})
+	for _, m := range seen.Members {
+		fmt.Println(m.Name, m.Role, m.Health)
+	}
+	// Output: cp-1 voter healthy
 }

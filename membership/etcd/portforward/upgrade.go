@@ -30,10 +30,13 @@ const (
 	maxMessage = 4 << 10
 )
 
-// upgrader turns a request into a connection that speaks SPDY. client-go's dialers
-// are no use here: they take no context, and ignore rest.Config.Dial.
+// upgrader turns an API call into a connection that speaks SPDY.
+//
+// client-go's dialers would do the same, but they ignore rest.Config.Dial, and wait for
+// ever on an API server that accepts the upgrade call and does not answer, as one that
+// has lost its etcd member may. TestWhatClientGosDialersLack shows both.
 type upgrader struct {
-	// transport opens a new HTTP/1.1 connection for every request.
+	// transport opens a new HTTP/1.1 connection for every call.
 	transport *http.Transport
 	// plain and webSocket add the config's credentials.
 	plain, webSocket http.RoundTripper
@@ -79,32 +82,32 @@ func newUpgrader(config *rest.Config) (*upgrader, error) {
 	return u, nil
 }
 
-// attempt ties a request's socket to its context. Neither net/http nor the
+// attempt ties a call's socket to its context. Neither net/http nor the
 // WebSocket library interrupts every stage of a handshake when that is cancelled.
 type attempt struct {
-	request context.Context
-	// pending ends with request, unless the response comes first.
+	call context.Context
+	// pending ends with call, unless the response comes first.
 	pending context.Context
 }
 
 type attemptKey struct{}
 
 func (a *attempt) dial(dial func(context.Context, string, string) (net.Conn, error), network, address string) (net.Conn, error) {
-	conn, err := dial(a.request, network, address)
+	conn, err := dial(a.call, network, address)
 	if err == nil {
 		context.AfterFunc(a.pending, func() { _ = conn.Close() })
 	}
 	return conn, err
 }
 
-// guarded runs each request as an attempt.
+// guarded runs each call as an attempt.
 type guarded func(*http.Request) (*http.Response, error)
 
 func (g guarded) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
 	pending, abandon := context.WithCancel(context.Background())
 	stop := context.AfterFunc(ctx, abandon)
-	response, err := g(request.WithContext(context.WithValue(ctx, attemptKey{}, &attempt{request: ctx, pending: pending})))
+	response, err := g(request.WithContext(context.WithValue(ctx, attemptKey{}, &attempt{call: ctx, pending: pending})))
 	if !stop() && err == nil {
 		_ = response.Body.Close()
 		return nil, ctx.Err()
@@ -151,7 +154,9 @@ func (u *upgrader) upgrade(ctx context.Context, endpoint *url.URL) (io.ReadWrite
 	})
 }
 
-func switchProtocols(ctx context.Context, via http.RoundTripper, method string, endpoint *url.URL, header http.Header) (io.ReadWriteCloser, error) {
+func switchProtocols(
+	ctx context.Context, via http.RoundTripper, method string, endpoint *url.URL, header http.Header,
+) (io.ReadWriteCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, endpoint.String(), nil)
 	if err != nil {
 		return nil, err
