@@ -107,7 +107,7 @@ func quorumReports() []Scenario {
 			Options: Options{Distro: K3s(ClearsRequest), Machines: true},
 			Acts: []Act{
 				refuses("cp-3", plan.EtcdUnreachable, "", to((*Cluster).Kill, "cp-1", "cp-2", "cp-3")),
-				{Request: plan.Request{Host: "cp-3", Teardown: true}, Verdict: plan.Done, Reason: plan.ClusterDeleted},
+				{Request: plan.Request{Host: "cp-3", Teardown: true}, verdict: plan.Done, reason: plan.ClusterDeleted},
 			},
 		},
 		{
@@ -355,7 +355,7 @@ func handshakeReports() []Scenario {
 			Acts: []Act{
 				sweeps(plan.Done, plan.NothingToDo, plan.StaleRequest, annotate("cp-1", func(a map[string]string) { a[k3sfamily.K3s.Remove()] = "true" })),
 				asksToJoin("cp-2", plan.Wait, plan.OtherRemoval),
-				{Kind: Abort, Request: plan.Request{Host: "cp-1"}, Verdict: plan.Done, Reason: plan.Aborted},
+				{Kind: Abort, Request: plan.Request{Host: "cp-1"}, verdict: plan.Done, reason: plan.Aborted},
 				asksToJoin("cp-2", plan.Proceed, plan.MayJoin).then(all(try((*Cluster).Join, "cp-2"), after(time.Minute))),
 			},
 			Members: hosts(1, 2),
@@ -366,10 +366,10 @@ func handshakeReports() []Scenario {
 // leavesHost is a removal whose caller has not stopped the host, which must keep its Node.
 func leavesHost(name string, arrange ...cue) Act {
 	return Act{
-		Arrange: all(arrange...), Request: plan.Request{Host: name},
+		arrange: all(arrange...), Request: plan.Request{Host: name},
 		Configure: func(_ *Cluster, r *membership.Remover) { r.StopHost = nil },
-		Verdict:   plan.Wait, Reason: plan.HostNotStopped,
-		Verify: expect("the Node "+name+" is kept", func(c *Cluster) bool { return c.Node(name) != nil }),
+		verdict:   plan.Wait, reason: plan.HostNotStopped,
+		verify: expect("the Node "+name+" is kept", func(c *Cluster) bool { return c.Node(name) != nil }),
 	}
 }
 

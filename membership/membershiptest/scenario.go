@@ -25,24 +25,28 @@ type Scenario struct {
 
 // Act is one thing that is asked of the code under test.
 type Act struct {
-	// Arrange prepares the cluster. Whatever it breaks is not held against the code.
-	Arrange func(context.Context, *Cluster) error
-	Kind    ActKind
-	// Request is for Remove and Abort. ByID replaces its Host with that host's last member.
+	Kind ActKind
+	// Request is for Remove and Abort.
 	Request plan.Request
-	ByID    bool
-	Joiner  plan.Joiner
-	// Configure adjusts the remover, for instance with a policy.
+	// Joiner is for PrepareJoin.
+	Joiner plan.Joiner
+	// Configure adjusts the remover, for instance with a policy. The remover that a
+	// [Driver] is given has had it applied.
 	Configure func(*Cluster, *membership.Remover)
 
-	// Verdict and Reason are how it must end. If Blocker is set, the plan must name it.
-	Verdict plan.Verdict
-	Reason  plan.Reason
-	Blocker string
-	// Finding, if set, must be among the plan's findings.
-	Finding plan.Reason
-	// Verify checks anything else.
-	Verify func(context.Context, *Cluster) error
+	// arrange prepares the cluster. Whatever it breaks is not held against the code.
+	arrange cue
+	// memberOnly replaces the Request's Host with that host's last member.
+	memberOnly bool
+
+	// verdict and reason are how it must end. If blocker is set, the plan must name it.
+	verdict plan.Verdict
+	reason  plan.Reason
+	blocker string
+	// finding, if set, must be among the plan's findings.
+	finding plan.Reason
+	// verify checks anything else.
+	verify cue
 }
 
 // ActKind says which operation an [Act] asks for.
@@ -110,7 +114,7 @@ func (c *Cluster) play(ctx context.Context, act Act, drive Driver) error {
 	if name := act.Request.Host; act.Kind == Remove && name != "" {
 		c.Expect(name)
 	}
-	if act.ByID {
+	if act.memberOnly {
 		act.Request.Host, act.Request.Member = "", c.ID(act.Request.Host)
 	}
 	r := c.Remover()
@@ -121,26 +125,26 @@ func (c *Cluster) play(ctx context.Context, act Act, drive Driver) error {
 	switch {
 	case err != nil:
 		return err
-	case p.Verdict != act.Verdict || p.Reason != act.Reason:
-		return fmt.Errorf("it ended as %s, want %s [%s]", p, act.Verdict, act.Reason)
-	case act.Blocker != "" && p.Object.Name != act.Blocker:
-		return fmt.Errorf("it blames %q, want %q", p.Object.Name, act.Blocker)
-	case act.Finding != "" && !slices.ContainsFunc(p.Findings, func(f plan.Finding) bool { return f.Reason == act.Finding }):
-		return fmt.Errorf("its findings are %v, want %s among them", p.Findings, act.Finding)
-	case act.Verify != nil:
-		return act.Verify(ctx, c)
+	case p.Verdict != act.verdict || p.Reason != act.reason:
+		return fmt.Errorf("it ended as %s, want %s [%s]", p, act.verdict, act.reason)
+	case act.blocker != "" && p.Object.Name != act.blocker:
+		return fmt.Errorf("it blames %q, want %q", p.Object.Name, act.blocker)
+	case act.finding != "" && !slices.ContainsFunc(p.Findings, func(f plan.Finding) bool { return f.Reason == act.finding }):
+		return fmt.Errorf("its findings are %v, want %s among them", p.Findings, act.finding)
+	case act.verify != nil:
+		return act.verify(ctx, c)
 	}
 	return nil
 }
 
 func (c *Cluster) arrange(ctx context.Context, act Act) error {
-	if act.Arrange == nil {
+	if act.arrange == nil {
 		return nil
 	}
 	c.mu.Lock()
 	before := len(c.violations)
 	c.mu.Unlock()
-	err := act.Arrange(ctx, c)
+	err := act.arrange(ctx, c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.violations = c.violations[:before]

@@ -102,23 +102,23 @@ func impatient(_ *Cluster, r *membership.Remover) { r.Policy.WaitDeadline = 10 *
 
 // removes is an act that must end with the host, its member and its Node gone.
 func removes(name string, arrange ...cue) Act {
-	return Act{Arrange: all(arrange...), Request: plan.Request{Host: name}, Verdict: plan.Done, Reason: plan.Removed, Verify: nodeGone(name)}
+	return Act{arrange: all(arrange...), Request: plan.Request{Host: name}, verdict: plan.Done, reason: plan.Removed, verify: nodeGone(name)}
 }
 
 // refuses is an act that must end Blocked, with the host left running.
 func refuses(name string, reason plan.Reason, blocker string, arrange ...cue) Act {
 	return Act{
-		Arrange: all(arrange...), Request: plan.Request{Host: name}, Configure: impatient,
-		Verdict: plan.Blocked, Reason: reason, Blocker: blocker, Verify: stillRuns(name),
+		arrange: all(arrange...), Request: plan.Request{Host: name}, Configure: impatient,
+		verdict: plan.Blocked, reason: reason, blocker: blocker, verify: stillRuns(name),
 	}
 }
 
 func sweeps(verdict plan.Verdict, reason, finding plan.Reason, arrange ...cue) Act {
-	return Act{Arrange: all(arrange...), Kind: Sweep, Verdict: verdict, Reason: reason, Finding: finding}
+	return Act{arrange: all(arrange...), Kind: Sweep, verdict: verdict, reason: reason, finding: finding}
 }
 
 func asksToJoin(name string, verdict plan.Verdict, reason plan.Reason, arrange ...cue) Act {
-	return Act{Arrange: all(arrange...), Kind: PrepareJoin, Joiner: plan.Joiner{Name: name}, Verdict: verdict, Reason: reason}
+	return Act{arrange: all(arrange...), Kind: PrepareJoin, Joiner: plan.Joiner{Name: name}, verdict: verdict, reason: reason}
 }
 
 func (a Act) with(edit func(*Act)) Act {
@@ -126,9 +126,9 @@ func (a Act) with(edit func(*Act)) Act {
 	return a
 }
 
-func (a Act) byID() Act { return a.with(func(a *Act) { a.ByID = true }) }
+func (a Act) byID() Act { return a.with(func(a *Act) { a.memberOnly = true }) }
 
-func (a Act) then(verify cue) Act { return a.with(func(a *Act) { a.Verify = verify }) }
+func (a Act) then(verify cue) Act { return a.with(func(a *Act) { a.verify = verify }) }
 
 func (a Act) using(configure func(*Cluster, *membership.Remover)) Act {
 	return a.with(func(a *Act) { a.Configure = configure })

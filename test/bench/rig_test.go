@@ -20,6 +20,7 @@ import (
 
 	"github.com/offramp/offramp/adapters/kubeadm"
 	"github.com/offramp/offramp/internal/testing/kubetest"
+	"github.com/offramp/offramp/internal/testing/tool"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
@@ -43,7 +44,7 @@ type rig struct {
 // newRigs returns one API server, seen from near and from far.
 func newRigs(b *testing.B) (near, distant *rig) {
 	tool := func(name string) string {
-		path, err := etcdtest.Tool(name)
+		path, err := tool.Find(name)
 		must(b, err)
 		return path
 	}

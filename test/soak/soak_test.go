@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
+	"github.com/offramp/offramp/internal/testing/tool"
 )
 
 // mostFailures is how many clusters may fail before no more are started.
@@ -58,7 +58,7 @@ var topics = []topic{byVersion, byTiming, byDistro, bySize, byTarget, faults, ra
 func TestSoak(t *testing.T) {
 	c := &campaign{seed: setting(t, "SEED", 1), binaries: map[string]string{}, counts: map[topic]map[string]int{}}
 	for _, version := range versions {
-		path, err := etcdtest.Tool("etcd-" + version)
+		path, err := tool.Find("etcd-" + version)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -30,7 +30,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/offramp/offramp/internal/testing/kubetest"
-	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
+	"github.com/offramp/offramp/internal/testing/tool"
 )
 
 // The kinds of the stand-in providers.
@@ -114,7 +114,7 @@ func providerCRD(kind schema.GroupVersionKind) *apiextensionsv1.CustomResourceDe
 
 // StartManager starts Cluster API's core manager, and returns when its webhooks answer.
 func (m *Management) StartManager() error {
-	binary, err := etcdtest.Tool("capi-manager")
+	binary, err := tool.Find("capi-manager")
 	if err != nil {
 		return err
 	}

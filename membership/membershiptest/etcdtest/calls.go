@@ -15,8 +15,8 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// ErrNoVoter says that a call was not sent, because no voter would answer.
-var ErrNoVoter = errors.New("no voter is serving")
+// errNoVoter says that a call was not sent, because no voter would answer.
+var errNoVoter = errors.New("no voter is serving")
 
 // AddLearner adds a learner at an address from [Cluster.NewAddress], or at that of a
 // removed member. It does not start it.
@@ -103,7 +103,7 @@ func put(ctx context.Context, conn *grpc.ClientConn, key, value string) error {
 	return err
 }
 
-// call sends one request through the best voter: any other before avoid, a connected
+// call runs send once, through the best voter: any other before avoid, a connected
 // one before a partitioned one, and the leader before a follower.
 func (c *Cluster) call(ctx context.Context, avoid plan.MemberID, send func(*grpc.ClientConn) error) error {
 	leader := c.Leader()
@@ -120,7 +120,7 @@ func (c *Cluster) call(ctx context.Context, avoid plan.MemberID, send func(*grpc
 	}
 	voters := c.servingVoters()
 	if len(voters) == 0 {
-		return ErrNoVoter
+		return errNoVoter
 	}
 	via := slices.MinFunc(voters, func(a, b voter) int { return cmp.Compare(rank(a.Member), rank(b.Member)) })
 	err := send(via.conn)

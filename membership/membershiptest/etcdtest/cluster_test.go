@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -91,7 +92,7 @@ func testFaults(t *testing.T, options etcdtest.Options) {
 			t.Errorf("dialing the killed member: %v, want a refusal", err)
 		}
 	}
-	if err := writable(t.Context()); !errors.Is(err, etcdtest.ErrNoVoter) || c.Leader() != 0 {
+	if err := writable(t.Context()); !strings.Contains(fmt.Sprint(err), "no voter is serving") || c.Leader() != 0 {
 		t.Errorf("with every member dead: write %v, leader %s", err, c.Leader())
 	}
 	for _, m := range members {
@@ -111,8 +112,8 @@ func testFaults(t *testing.T, options etcdtest.Options) {
 		return err
 	})
 	eventually(t, func(ctx context.Context) error {
-		var lost *etcdtest.LostError
-		return expect(errors.As(writer.Verify(ctx), &lost) && len(lost.Keys) == writer.Writes().Acknowledged, "the loss went unnoticed")
+		want := fmt.Sprintf("%d acknowledged writes are lost", writer.Writes().Acknowledged)
+		return expect(strings.HasPrefix(fmt.Sprint(writer.Verify(ctx)), want), "the loss went unnoticed")
 	})
 }
 

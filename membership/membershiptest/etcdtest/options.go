@@ -19,7 +19,7 @@ type Options struct {
 	// Env is the whole environment of those processes, as "KEY=value". etcd reads any
 	// flag that the fixture does not set from a variable such as ETCD_MAX_LEARNERS.
 	Env []string
-	// Timing is [FastTiming] by default.
+	// Timing is by default as quick as keeps a leader on a busy machine.
 	Timing Timing
 	// TLS makes the client port require a client certificate.
 	TLS bool
@@ -34,10 +34,10 @@ type Options struct {
 // Timing is raft's heartbeat interval and election timeout.
 type Timing struct{ Heartbeat, Election time.Duration }
 
-// The usual timings.
+var defaultTiming = Timing{25 * time.Millisecond, 750 * time.Millisecond}
+
+// The timings of real clusters.
 var (
-	// FastTiming is as quick as keeps a leader on a busy machine.
-	FastTiming = Timing{25 * time.Millisecond, 750 * time.Millisecond}
 	// EtcdTiming is etcd's default, which kubeadm keeps.
 	EtcdTiming = Timing{100 * time.Millisecond, time.Second}
 	// K3sTiming is that of k3s and RKE2.
@@ -56,7 +56,7 @@ func (o Options) complete() (Options, error) {
 			return o, fmt.Errorf("two founding members are named %q", name)
 		}
 	}
-	o.Timing = cmp.Or(o.Timing, FastTiming)
+	o.Timing = cmp.Or(o.Timing, defaultTiming)
 	if o.Timing.Heartbeat < time.Millisecond || o.Timing.Election < 5*o.Timing.Heartbeat {
 		return o, fmt.Errorf("timing %v: etcd needs a heartbeat of at least 1ms and an election timeout of five heartbeats", o.Timing)
 	}

@@ -5,7 +5,7 @@ package etcdtest_test
 import (
 	"testing"
 
-	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
+	"github.com/offramp/offramp/internal/testing/tool"
 )
 
 func TestProcesses(t *testing.T) {
@@ -13,7 +13,7 @@ func TestProcesses(t *testing.T) {
 	for _, name := range []string{"etcd-3.5", "etcd-3.6", "etcd-3.7"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			binary, err := etcdtest.Tool(name)
+			binary, err := tool.Find(name)
 			must(t, err)
 			exercise(t, binary)
 		})

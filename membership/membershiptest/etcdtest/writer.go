@@ -86,7 +86,7 @@ func (w *Writer) write(n int) {
 		}
 		return v.Health != plan.Healthy
 	})
-	key, err := fmt.Sprint(w.prefix, n), ErrNoVoter
+	key, err := fmt.Sprint(w.prefix, n), errNoVoter
 	if len(voters) > 0 {
 		err = put(ctx, voters[n%len(voters)].conn, key, key)
 	}
@@ -128,15 +128,8 @@ func (w *Writer) Stop() Writes {
 	return w.Writes()
 }
 
-// LostError lists the keys of writes that etcd acknowledged and no longer has.
-type LostError struct{ Keys []string }
-
-func (e *LostError) Error() string {
-	return fmt.Sprintf("%d acknowledged writes are lost: %q", len(e.Keys), e.Keys[:min(len(e.Keys), 3)])
-}
-
-// Verify reads back every write acknowledged so far, and returns a [*LostError] if
-// any is missing or changed. It needs a quorum.
+// Verify reads back every write acknowledged so far, and returns an error if any is
+// missing or changed. It needs a quorum.
 func (w *Writer) Verify(ctx context.Context) error {
 	w.mu.Lock()
 	keys := slices.Clone(w.acknowledged)
@@ -159,7 +152,7 @@ func (w *Writer) Verify(ctx context.Context) error {
 		return fmt.Errorf("reading the writes back: %w", err)
 	}
 	if lost := slices.DeleteFunc(keys, func(key string) bool { return stored[key] == key }); len(lost) > 0 {
-		return &LostError{lost}
+		return fmt.Errorf("%d acknowledged writes are lost: %q", len(lost), lost[:min(len(lost), 3)])
 	}
 	return nil
 }
