@@ -22,12 +22,12 @@ func (c *Client) MoveLeader(ctx context.Context, from, to plan.MemberID) error {
 	if err != nil {
 		return err
 	}
-	heir, err := c.connTo(to)
+	next, err := c.connTo(to)
 	if err != nil {
 		return err
 	}
 	// The transfer takes a few milliseconds, but the reply waits for the next heartbeat.
-	// So ask the heir too, without waiting for each answer: from afar that would cost
+	// So ask the next leader too, without waiting for each answer: from afar that would cost
 	// a round trip more.
 	ctx, abandon := context.WithCancel(ctx)
 	var calls sync.WaitGroup
@@ -57,14 +57,15 @@ func (c *Client) MoveLeader(ctx context.Context, from, to plan.MemberID) error {
 		case <-time.After(pause):
 		}
 		start(func() (bool, error) {
-			state, err := pb.NewMaintenanceClient(heir).Status(ctx, &pb.StatusRequest{})
+			state, err := pb.NewMaintenanceClient(next).Status(ctx, &pb.StatusRequest{})
 			return err == nil && state.Leader == uint64(to), nil
 		})
 	}
 }
 
-// Remove asks the member via to remove the member id. After any error other than one
-// of etcd's refusals, the removal may still commit.
+// Remove asks the member via to remove the member id. They must differ, since a member
+// stops when it applies its own removal, and may never reply. After any error other than
+// one of etcd's refusals, the removal may still commit.
 func (c *Client) Remove(ctx context.Context, via, id plan.MemberID) error {
 	if via == id {
 		return fmt.Errorf("member %s must not be asked to remove itself", id)

@@ -31,11 +31,13 @@ const (
 
 // Config says how to reach the members. With neither Endpoints nor Tunnel, each etcd
 // host is dialled at https://ADDRESS:2379, and an external etcd where the API servers dial it.
+//
+// At least one of Endpoints, TLS and Connect must be set, so a Tunnel always needs TLS.
 type Config struct {
 	// Endpoints are where to ask for the member list, written as for etcdctl. The
 	// members are then dialled at the client URLs that they advertise.
 	Endpoints []string
-	// TLS holds the CA and the client certificate. It must verify the server.
+	// TLS has the CA and the client certificate. It must verify the server.
 	TLS *tls.Config
 	// Dial replaces the TCP dialer.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
@@ -75,25 +77,38 @@ type Client struct {
 
 // New checks the configuration. It connects to nothing.
 func New(config Config) (*Client, error) {
-	t := config.TLS
-	switch {
-	case t != nil && t.InsecureSkipVerify && t.VerifyConnection == nil && t.VerifyPeerCertificate == nil:
-		return nil, errors.New("etcd: the TLS configuration does not verify the server")
-	case config.Tunnel != nil && (len(config.Endpoints) > 0 || config.Connect != nil):
-		return nil, errors.New("etcd: a tunnel cannot be combined with endpoints or with the caller's connections")
-	case config.ProbeTimeout < 0 || config.ProbeTimeout > MaxProbeTimeout:
-		return nil, fmt.Errorf("etcd: the probe timeout must be between 0 and %s", MaxProbeTimeout)
+	if err := config.check(); err != nil {
+		return nil, fmt.Errorf("etcd: %w", err)
 	}
 	config.ProbeTimeout = cmp.Or(config.ProbeTimeout, DefaultProbeTimeout)
 	c := &Client{config: config, links: map[route]*link{}}
 	for _, endpoint := range config.Endpoints {
-		r, err := parseEndpoint(endpoint, t != nil)
+		r, err := parseEndpoint(endpoint, config.TLS != nil)
 		if err != nil {
 			return nil, fmt.Errorf("etcd: %w", err)
 		}
 		c.seeds = append(c.seeds, r)
 	}
 	return c, nil
+}
+
+func (c *Config) check() error {
+	// Endpoints say for themselves whether they use TLS, and so do the caller's connections.
+	// A member that is found through its host is always reached over TLS.
+	callerChooses := len(c.Endpoints) > 0 || c.Connect != nil
+	switch {
+	case c.TLS != nil && !verifiesServer(c.TLS):
+		return errors.New("the TLS configuration does not verify the server")
+	case c.Tunnel != nil && callerChooses:
+		return errors.New("a tunnel cannot be combined with endpoints or with the caller's connections")
+	case c.ProbeTimeout < 0 || c.ProbeTimeout > MaxProbeTimeout:
+		return fmt.Errorf("the probe timeout must be between 0 and %s", MaxProbeTimeout)
+	case c.TLS == nil && c.Tunnel != nil:
+		return errors.New("a tunnel needs TLS, with etcd's CA and a client certificate")
+	case c.TLS == nil && !callerChooses:
+		return errors.New("there is no way to reach the members; set TLS, with etcd's CA and a client certificate, or Endpoints")
+	}
+	return nil
 }
 
 // Warm starts connecting to the endpoints, and returns at once.
@@ -123,7 +138,7 @@ func (c *Client) link(r route) *link {
 	defer c.mu.Unlock()
 	l := c.links[r]
 	if l == nil {
-		l = &link{route: r, config: &c.config, retired: c.closed}
+		l = &link{route: r, config: &c.config, closed: c.closed}
 		if !c.closed {
 			c.links[r] = l
 		}

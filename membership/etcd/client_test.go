@@ -294,6 +294,8 @@ func TestBadConfiguration(t *testing.T) {
 		"holds credentials":        {Endpoints: []string{"https://root:secret@127.0.0.1:2379"}},
 		"use a client certificate": {Endpoints: []string{"https://root:secret/1@127.0.0.1:2379"}},
 		"cannot be combined":       {Endpoints: []string{"127.0.0.1"}, Tunnel: tunnel(nil)},
+		"no way to reach":          {},
+		"a tunnel needs TLS":       {Tunnel: tunnel(nil)},
 		"probe timeout":            {ProbeTimeout: time.Hour},
 	} {
 		if _, err := etcd.New(config); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {

@@ -9,81 +9,18 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// bestList picks the answer whose member list is reported. Of two clusters it takes the
-// expected one, or else the larger. Within one it takes a list confirmed by quorum if
-// possible, and then the freshest.
-func (r *round) bestList() *answer {
-	var best *answer
-	for i := range r.answers {
-		if a := &r.answers[i]; len(a.members) > 0 && (best == nil || r.compare(a, best) >= 0) {
-			best = a
-		}
-	}
-	return best
-}
-
-func (r *round) compare(a, b *answer) int {
-	if strange(a, b) {
-		return cmp.Or(
-			compareBools(a.cluster == r.hints.ClusterID, b.cluster == r.hints.ClusterID),
-			cmp.Compare(len(a.members), len(b.members)),
-			compareBools(!slices.Contains(r.hints.Leaving, a.member), !slices.Contains(r.hints.Leaving, b.member)),
-			cmp.Compare(a.cluster, b.cluster),
-			cmp.Compare(a.member, b.member),
-		)
-	}
-	if a.linearizable || b.linearizable {
-		return compareBools(a.linearizable, b.linearizable) // Between two, the later arrival wins.
-	}
-	return cmp.Compare(a.status.GetRaftAppliedIndex(), b.status.GetRaftAppliedIndex())
-}
-
-// strange reports whether two answers come from different clusters.
+// judge gives a listed member its health.
 //
-// etcd derives its IDs from the founders' peer URLs, so a founder that starts afresh has
-// the same ones as before. Then only the lists tell. In one cluster, a member that reads
-// through quorum is in every list that quorum confirms. And however stale a list is, it
-// shares a member with the present one, unless every member has been replaced since.
-func strange(a, b *answer) bool {
-	switch {
-	case a.cluster != b.cluster:
-		return true
-	case len(a.members) == 0 || len(b.members) == 0:
-		return false
-	case a.confirmed() && b.confirmed():
-		return !a.lists(b.member) || !b.lists(a.member)
-	}
-	return !slices.ContainsFunc(a.members, func(m plan.Member) bool { return b.lists(m.ID) })
-}
-
-// disagrees reports whether the round saw a second cluster with the same ID.
-func (r *round) disagrees() bool {
-	return slices.ContainsFunc(r.seen.Strangers, func(s plan.Stranger) bool { return s.ClusterID == r.seen.ClusterID })
-}
-
-func (a *answer) lists(id plan.MemberID) bool {
-	return slices.ContainsFunc(a.members, func(m plan.Member) bool { return m.ID == id })
-}
-
-func (a *answer) confirmed() bool { return a.linearizable && a.lists(a.member) }
-
-func compareBools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	}
-	return -1
-}
-
-// judge gives a listed member its health. Who answered is read from the answer
-// itself, never assumed from the address.
+// Who answered is read from the answer itself, because addresses get reused. A voter is
+// Healthy only by its own linearizable read, which a member that is cut off cannot serve.
+// A learner serves no such read and has no vote, so its answer is enough. Unreachable is
+// evidence of death, so it takes silence on every route: any other failure, such as a bad
+// certificate or a broken tunnel, may be ours, and leaves the member Unknown.
 func (r *round) judge(m plan.Member, list *answer) plan.Member {
 	var failures []answer
 	for _, a := range r.answers {
 		switch {
-		case a.member == m.ID && !strange(&a, list):
+		case a.member == m.ID && !differentClusters(&a, list):
 			if a.linearizable || m.Role == plan.Learner {
 				m.Health, m.Detail = plan.Healthy, ""
 				return m
@@ -93,25 +30,26 @@ func (r *round) judge(m plan.Member, list *answer) plan.Member {
 			failures = append(failures, a)
 		}
 	}
-	ours := slices.IndexFunc(failures, func(a answer) bool { return !a.silent })
+	inconclusive := slices.IndexFunc(failures, func(a answer) bool { return !a.silent })
 	switch {
 	case m.Health == plan.Unhealthy:
-	case len(m.ClientURLs) == 0 && m.Name == "":
+	case len(m.ClientURLs) == 0 && m.Name == "": // It has never started.
 		m.Health = plan.Unreachable
 	case len(failures) == 0 && r.returning(m):
 		m.Detail = "it was not waited for"
 	case len(failures) == 0:
 		m.Detail = "there is no route to it"
-	case ours < 0:
+	case inconclusive < 0:
 		m.Health, m.Detail = plan.Unreachable, failures[0].problem
-	case failures[ours].member != 0:
-		m.Detail = fmt.Sprintf("member %s answers at %s", failures[ours].member, failures[ours].route)
+	case failures[inconclusive].member != 0:
+		m.Detail = fmt.Sprintf("member %s answers at %s", failures[inconclusive].member, failures[inconclusive].route)
 	default:
-		m.Detail = failures[ours].problem
+		m.Detail = failures[inconclusive].problem
 	}
 	return m
 }
 
+// result is what the answers so far show.
 func (r *round) result() plan.Etcd {
 	list := r.bestList()
 	if list == nil {
@@ -124,30 +62,41 @@ func (r *round) result() plan.Etcd {
 
 	var term uint64
 	for _, a := range r.answers {
-		if a.member != 0 && a.route.node == "" && !strange(&a, list) {
+		if a.member == 0 {
+			continue
+		}
+		if differentClusters(&a, list) {
+			seen.Strangers = append(seen.Strangers, plan.Stranger{Endpoint: a.route.String(), ClusterID: a.cluster})
+			continue
+		}
+		if a.route.node == "" {
 			seen.Answered = append(seen.Answered, a.route.String())
 		}
-		switch {
-		case a.member == 0:
-		case strange(&a, list):
-			seen.Strangers = append(seen.Strangers, plan.Stranger{Endpoint: a.route.String(), ClusterID: a.cluster})
-		case a.linearizable || !list.linearizable:
-			// Every member's status lists every alarm. Asking for the alarm list would write to raft.
-			seen.AlarmsKnown = seen.AlarmsKnown || a.linearizable
+		// Every member's status lists every alarm, whereas asking for the alarm list would write to
+		// raft. A member that is cut off may list old ones, so it is heard only if no member has quorum.
+		if a.linearizable || !list.linearizable {
 			seen.Alarms = append(seen.Alarms, plan.ParseAlarms(strings.Join(a.status.GetErrors(), "\n"))...)
-			// A member that is cut off goes on naming a leader, so only proven ones are believed.
-			if a.linearizable && (a.status.RaftTerm > term || a.status.RaftTerm == term && seen.Leader == 0) {
-				term, seen.Leader = a.status.RaftTerm, plan.MemberID(a.status.Leader)
-			}
+		}
+		if !a.linearizable {
+			continue // A member that is cut off also goes on naming its last leader.
+		}
+		seen.AlarmsKnown = true
+		// A term has at most one leader, so the latest term's is the present one.
+		fillsGap := a.status.RaftTerm == term && seen.Leader == 0
+		if a.status.RaftTerm > term || fillsGap {
+			term, seen.Leader = a.status.RaftTerm, plan.MemberID(a.status.Leader)
 		}
 	}
-	slices.SortFunc(seen.Alarms, func(a, b plan.Alarm) int { return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Kind, b.Kind)) })
+	slices.SortFunc(seen.Alarms, func(a, b plan.Alarm) int {
+		return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Kind, b.Kind))
+	})
 	seen.Alarms = slices.Compact(seen.Alarms)
 	slices.Sort(seen.Answered)
 	slices.SortFunc(seen.Strangers, func(a, b plan.Stranger) int { return cmp.Compare(a.Endpoint, b.Endpoint) })
 	return seen
 }
 
+// explainSilence says why no answer has a member list.
 func (r *round) explainSilence() string {
 	if len(r.answers) == 0 {
 		return "there is no endpoint, and no host to try"

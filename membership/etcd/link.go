@@ -30,8 +30,9 @@ type link struct {
 
 	// Guarded by Client.mu.
 
-	// member last answered here, and answered says that it did so last time.
-	member   plan.MemberID
+	// member is the last to have answered along this route.
+	member plan.MemberID
+	// answered says that it did so in the last observation, as a member of the cluster reported.
 	answered bool
 	// optional says that an observation need not wait for this route unless it leads
 	// to a listed member: it has been tried, and led to no other cluster.
@@ -40,8 +41,8 @@ type link struct {
 	mu   sync.Mutex
 	conn *grpc.ClientConn
 	// fault is how the network last failed. gRPC passes on only its text.
-	fault   error
-	retired bool
+	fault  error
+	closed bool
 }
 
 // open returns the connection, and whether an earlier probe already used it.
@@ -53,7 +54,7 @@ func (l *link) open() (conn *grpc.ClientConn, reused bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.retired:
+	case l.closed:
 		return nil, false, errClosed
 	case l.conn != nil:
 		return l.conn, true, nil
@@ -83,7 +84,8 @@ func (l *link) dial(ctx context.Context, _ string) (conn net.Conn, err error) {
 	switch {
 	case l.route.node != "":
 		if conn, err = l.config.Tunnel.Dial(ctx, l.route.node); err != nil {
-			return nil, err // The tunnel's own fault, even if it is a refused connection.
+			// This is not noted: a refusal here is the API server's, and says nothing of the member.
+			return nil, err
 		}
 		return tunnelConn{conn, l}, nil
 	case l.config.Dial != nil:
@@ -94,6 +96,7 @@ func (l *link) dial(ctx context.Context, _ string) (conn net.Conn, err error) {
 	return conn, l.note(err)
 }
 
+// note keeps an error that shows that nothing is at the far end, and passes every error on.
 func (l *link) note(err error) error {
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH) {
 		l.mu.Lock()
@@ -103,7 +106,7 @@ func (l *link) note(err error) error {
 	return err
 }
 
-// absent returns the network's word that nothing is at the far end, if it gave one.
+// absent returns the error that note kept, if any.
 func (l *link) absent() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -124,10 +127,11 @@ func (l *link) reset() {
 	_ = conn.Close() // It fails only if already closed.
 }
 
+// hangUp closes the link for good.
 func (l *link) hangUp() {
 	l.mu.Lock()
 	conn := l.conn
-	l.conn, l.retired = nil, true
+	l.conn, l.closed = nil, true
 	l.mu.Unlock()
 	if conn != nil {
 		_ = conn.Close()

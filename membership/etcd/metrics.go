@@ -17,7 +17,7 @@ const maxMetrics = 16 << 20
 
 // traffic is what one member's metrics say of its peers.
 type traffic struct {
-	// connected holds the peers to which it has a connection. etcd can take minutes to
+	// connected has the peers to which it has a connection. etcd can take minutes to
 	// notice one that is frozen or has lost power, so only absence means anything.
 	connected map[plan.MemberID]bool
 	// received is how many bytes of raft messages each has sent it, as etcd prints that.

@@ -9,6 +9,8 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
+// inquiry asks the leader whether it hears from the members that failed our probe.
+//
 // That a member does not answer us says little, since its port may be closed to us alone.
 // The leader knows better: a member that works answers each of its heartbeats, and the
 // leader counts the bytes. An inquiry reads that count, has the leader send a heartbeat,
@@ -38,8 +40,12 @@ func (r *round) inDoubt(seen plan.Etcd) (ids []plan.MemberID) {
 // are none, or the leader cannot be asked.
 func (r *round) inquire(ctx context.Context, seen plan.Etcd) *inquiry {
 	about, list := r.inDoubt(seen), r.bestList()
-	i := slices.IndexFunc(r.answers, func(a answer) bool { return a.member == seen.Leader && a.linearizable && !strange(&a, list) })
-	if len(about) == 0 || i < 0 || r.config.Connect != nil && r.config.Metrics == nil {
+	i := slices.IndexFunc(r.answers, func(a answer) bool {
+		return a.member == seen.Leader && a.linearizable && !differentClusters(&a, list)
+	})
+	// The caller's own connections carry only gRPC.
+	canReadMetrics := r.config.Connect == nil || r.config.Metrics != nil
+	if len(about) == 0 || i < 0 || !canReadMetrics {
 		return nil
 	}
 	ctx, stop := context.WithTimeout(ctx, r.config.ProbeTimeout)
@@ -61,7 +67,8 @@ func (q *inquiry) listen(ctx context.Context, leader *link, term uint64) {
 		return
 	}
 	lost := func(id plan.MemberID) {
-		// The count starts again when the leader does, which takes a new term.
+		// Two observations with the same mark show that nothing arrived between them. The term is
+		// part of it because the count starts again when the leader restarts.
 		q.contact[id], q.silence[id] = plan.OutOfContact, fmt.Sprintf("%d/%s", term, first.received[id])
 	}
 	for _, id := range q.about {
@@ -102,7 +109,8 @@ func (q *inquiry) listen(ctx context.Context, leader *link, term uint64) {
 
 // covers reports whether an inquiry that began early asked the right leader about all that it should.
 func (q *inquiry) covers(seen plan.Etcd, inDoubt []plan.MemberID) bool {
-	return q != nil && q.leader == seen.Leader && !slices.ContainsFunc(inDoubt, func(id plan.MemberID) bool { return !slices.Contains(q.about, id) })
+	unasked := func(id plan.MemberID) bool { return !slices.Contains(q.about, id) }
+	return q != nil && q.leader == seen.Leader && !slices.ContainsFunc(inDoubt, unasked)
 }
 
 func (q *inquiry) abandon() {

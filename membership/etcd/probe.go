@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -33,7 +32,8 @@ type answer struct {
 	// answering member healthy.
 	linearizable bool
 
-	// silent says that the failure shows the member not to answer, and is not just ours.
+	// silent says that the call timed out or was refused at the member's own address.
+	// Any other failure may be ours, and is no evidence about the member.
 	silent  bool
 	problem string
 }
@@ -41,7 +41,7 @@ type answer struct {
 // probe asks one route who it is, what it knows, and whether it can read through quorum.
 //
 // A member that may be on its way out is first asked whether it still lists itself,
-// because etcd 3.6 panics on a status request after it has applied its own removal.
+// because etcd 3.6 panics on a status call after it has applied its own removal.
 func (l *link) probe(ctx context.Context, mayBeRemoved bool, early func(answer)) answer {
 	deadline := time.Now().Add(l.config.ProbeTimeout)
 	timed, cancel := context.WithDeadline(ctx, deadline)
@@ -68,7 +68,9 @@ func (l *link) probe(ctx context.Context, mayBeRemoved bool, early func(answer))
 		l.reset()
 		switch {
 		case late:
-			a.silent, a.problem = l.route.node == "", fmt.Sprintf("no answer from %s within %s", l.route, l.config.ProbeTimeout)
+			// A tunnel also stalls when its API server or kubelet does, so only a direct route counts.
+			a.silent = l.route.node == ""
+			a.problem = fmt.Sprintf("no answer from %s within %s", l.route, l.config.ProbeTimeout)
 		case reused:
 			continue // The connection may only have gone stale.
 		case absent != nil:
@@ -107,7 +109,7 @@ func (a *answer) ask(ctx context.Context, conn *grpc.ClientConn, mayBeRemoved bo
 	}
 	if mayBeRemoved {
 		stateErr = errors.New("it has been removed")
-		if localErr != nil || slices.ContainsFunc(a.members, func(m plan.Member) bool { return m.ID == a.member }) {
+		if localErr != nil || a.lists(a.member) {
 			getStatus()
 		}
 	}
@@ -122,13 +124,16 @@ func (a *answer) ask(ctx context.Context, conn *grpc.ClientConn, mayBeRemoved bo
 	}
 
 	if ignoresLinearizable(state.Version) {
-		if _, confirmErr = pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte("health"), CountOnly: true}); confirmErr == nil {
+		// A read of a key does go through quorum, and brings the member's list up to date.
+		_, confirmErr = pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte("health"), CountOnly: true})
+		if confirmErr == nil {
 			confirmed, confirmErr = listLinearizable(ctx, conn)
 		}
 	}
 	if confirmErr != nil {
 		return confirmErr
 	}
+	// Behind a balancer, one member's read could otherwise prove another healthy.
 	if plan.MemberID(confirmed.Header.GetMemberId()) != a.member {
 		a.member = 0
 		return errors.New("more than one member answers there; give each member's own address")
@@ -146,7 +151,9 @@ func (a *answer) identify(header *pb.ResponseHeader) {
 	a.cluster, a.member = plan.ClusterID(header.GetClusterId()), plan.MemberID(header.GetMemberId())
 }
 
-// listLinearizable is the proof of health. etcd fails reads that a leader change overtakes.
+// listLinearizable is the proof of health: a member answers only once a majority has confirmed
+// its leader and it has applied all that was committed. A read that a leader change overtakes
+// fails through no fault of the member, and is sent again.
 func listLinearizable(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberListResponse, error) {
 	for {
 		list, err := pb.NewClusterClient(conn).MemberList(ctx, &pb.MemberListRequest{Linearizable: true})

@@ -43,13 +43,17 @@ func (r route) authority() string {
 func parseEndpoint(endpoint string, haveTLS bool) (route, error) {
 	text := strings.TrimSpace(endpoint)
 	if !strings.Contains(text, "://") {
-		text = map[bool]string{true: "https://", false: "http://"}[haveTLS] + text
+		scheme := "http://"
+		if haveTLS {
+			scheme = "https://"
+		}
+		text = scheme + text
 	}
 	u, err := url.Parse(text)
 	switch {
 	case strings.Contains(text, "@"): // Not u.User, which a "/" or "#" in the password leaves empty.
 		return route{}, errors.New("an endpoint holds credentials; use a client certificate")
-	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
+	case err != nil, u.Hostname() == "", u.Scheme != "http" && u.Scheme != "https":
 		return route{}, fmt.Errorf("the endpoint %q is not of the form https://HOST:PORT or http://HOST:PORT", endpoint)
 	}
 	port := u.Port()
@@ -60,6 +64,7 @@ func parseEndpoint(endpoint string, haveTLS bool) (route, error) {
 }
 
 // seedRoutes are where an observation starts, and whether each leads to a retired host.
+// They are the endpoints, or else the external datastore's URLs, or else the etcd hosts.
 func (c *Client) seedRoutes(hints Hints) map[route]bool {
 	routes := map[route]bool{}
 	for _, seed := range c.seeds {
@@ -84,7 +89,7 @@ func (c *Client) seedRoutes(hints Hints) map[route]bool {
 		switch retired := slices.Contains(hints.Retired, h.Name); {
 		case !h.Etcd || h.Life == plan.Stopped:
 		case c.config.Tunnel != nil && h.Node != nil:
-			routes[c.tunnelTo(h)] = retired
+			routes[tunnelTo(h)] = retired
 		case c.config.Tunnel == nil && at != "":
 			routes[route{address: net.JoinHostPort(at, clientPort), secure: true}] = retired
 		}
@@ -92,9 +97,7 @@ func (c *Client) seedRoutes(hints Hints) map[route]bool {
 	return routes
 }
 
-func (c *Client) tunnelTo(h plan.Host) route {
-	return route{node: h.NodeName, secure: c.config.TLS != nil}
-}
+func tunnelTo(h plan.Host) route { return route{node: h.NodeName, secure: true} }
 
 // memberRoutes are the ways to each started member of a list.
 func (c *Client) memberRoutes(members []plan.Member, hints Hints) map[plan.MemberID][]route {
@@ -115,7 +118,7 @@ func (c *Client) memberRoutes(members []plan.Member, hints Hints) map[plan.Membe
 	matches, _ := plan.Matches(plan.State{Traits: hints.Traits, Hosts: hosts, Etcd: plan.Etcd{Members: members}})
 	for _, m := range matches {
 		if i := slices.IndexFunc(hosts, func(h plan.Host) bool { return h.Name == m.Host && h.Node != nil }); i >= 0 {
-			routes[m.Member] = []route{c.tunnelTo(hosts[i])}
+			routes[m.Member] = []route{tunnelTo(hosts[i])}
 		}
 	}
 	return routes

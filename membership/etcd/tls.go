@@ -8,6 +8,11 @@ import (
 	"os"
 )
 
+// verifiesServer accepts InsecureSkipVerify only where a callback does the verifying instead.
+func verifiesServer(config *tls.Config) bool {
+	return !config.InsecureSkipVerify || config.VerifyConnection != nil || config.VerifyPeerCertificate != nil
+}
+
 // LoadTLS reads the files that etcdctl takes as --cacert, --cert and --key. With no
 // CA file, the system's roots verify the server.
 func LoadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {

@@ -3,17 +3,19 @@ package main
 var otherRules = map[string][]edit{
 	"membership/etcd/judge.go": {
 		{"who answered is read from the answer",
-			"case a.member == m.ID && !strange(&a, list):", "case a.member == m.ID || a.member != 0 && r.leadsTo(a.route, m.ID):"},
+			"case a.member == m.ID && !differentClusters(&a, list):", "case a.member == m.ID || a.member != 0 && r.leadsTo(a.route, m.ID):"},
 		{"health takes a linearizable read",
 			"if a.linearizable || m.Role == plan.Learner {", "if true {"},
 		{"our own failure is not silence",
 			"return !a.silent })", "return false })"},
 		{"another cluster is reported",
-			"case strange(&a, list):", "case false:"},
+			"if differentClusters(&a, list) {", "if false {"},
 		{"a list from memory is not linearizable",
 			"Linearizable: list.linearizable", "Linearizable: true"},
 		{"alarms are read",
 			`plan.ParseAlarms(strings.Join(a.status.GetErrors(), "\n"))`, `plan.ParseAlarms(strings.Join(nil, ""))`},
+	},
+	"membership/etcd/list.go": {
 		{"two clusters can share an ID",
 			"return !a.lists(b.member) || !b.lists(a.member)", "return false"},
 	},
@@ -33,7 +35,7 @@ var otherRules = map[string][]edit{
 	},
 	"membership/etcd/client.go": {
 		{"etcd is verified",
-			"t != nil && t.InsecureSkipVerify", "false && t != nil && t.InsecureSkipVerify"},
+			"c.TLS != nil && !verifiesServer(c.TLS)", "false"},
 	},
 	"membership/etcd/peers.go": {
 		{"a peer that sends nothing is out of contact",
