@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,10 +37,10 @@ func (v *view) report(s survey, now time.Time) Report {
 			unreadable = append(unreadable, newBlocker(ReasonCannotObserve, kind, err.Error()))
 		}
 	}
-	leftBehind, unspared := v.leftBehind()
+	leftBehind, needed := v.leftBehind()
 	r.Warnings = append(r.Warnings, leftBehind...)
 
-	r.wait(Evicting, append(v.podBlockers(s, now), unspared...), v.evictingSince(), v.EvictTimeout, v.AbandonPodsAfter, now)
+	r.wait(Evicting, append(v.podBlockers(s, now), needed...), v.evictingSince(), v.EvictTimeout, v.AbandonPodsAfter, now)
 	if r.State == Done && v.waitsForVolumes() {
 		blockers := v.volumeBlockers()
 		if len(blockers) > 0 && v.unreachable() {
@@ -57,7 +56,8 @@ func (v *view) report(s survey, now time.Time) Report {
 	}
 	if v.uncordoned() {
 		r.State, r.Phase, r.RetryAfter = Blocked, cmp.Or(r.Phase, Evicting), retryBlocked
-		r.Blockers = slices.Insert(r.Blockers, 0, newBlocker(ReasonUncordoned, v.nodeObject(), "uncordoned during the drain").needingPerson(true))
+		uncordoned := newBlocker(ReasonUncordoned, v.nodeObject(), "uncordoned during the drain")
+		r.Blockers = slices.Insert(r.Blockers, 0, uncordoned.needingPerson(true))
 	}
 	slices.SortStableFunc(r.Blockers, func(a, b Blocker) int { return cmp.Compare(b.weight(), a.weight()) })
 	return r
@@ -89,7 +89,7 @@ func (r *Report) wait(phase Phase, blockers []Blocker, since time.Time, timeout,
 	}
 }
 
-// weight is zero for the ordinary course of a drain.
+// weight ranks blockers by how serious they are. It is zero for the ordinary course of a drain.
 func (b Blocker) weight() int {
 	switch {
 	case b.NeedsPerson:
@@ -98,107 +98,4 @@ func (b Blocker) weight() int {
 		return 0
 	}
 	return 1
-}
-
-// podBlockers accounts for every remaining pod.
-func (v *view) podBlockers(s survey, now time.Time) (blockers []Blocker) {
-	var pending []*pod
-	// A preview need not wait to know that an unreachable kubelet will not answer.
-	needsKubelet := v.mode == lookOnly
-	for _, p := range s.remaining {
-		switch {
-		case p.action == Refuse:
-			for _, b := range p.objections {
-				blockers = append(blockers, b.needingPerson(true))
-			}
-		case p.terminating():
-			blockers = append(blockers, v.terminationBlocker(p, now))
-			needsKubelet = needsKubelet || p.overdue(now, 0) && !p.heldByFinalizers()
-		case p.action == WaitCompleted:
-			blockers = append(blockers, p.blocker(ReasonPodNotCompleted, "has not completed, and is waited for because of "+p.why))
-		case p.order != s.due[0].order && v.mode != lookOnly:
-			pending = append(pending, p)
-		default:
-			if b, held := v.evictionBlocker(p); held {
-				blockers = append(blockers, b)
-			} else {
-				pending = append(pending, p)
-			}
-		}
-	}
-	if len(pending) > 0 {
-		message := pending[0].withOwner(pending[0].object()) + " is yet to be evicted"
-		if len(pending) > 1 {
-			message += fmt.Sprintf(", and %d more", len(pending)-1)
-		}
-		blockers = append(blockers, newBlocker(ReasonEvictionPending, v.nodeObject(), message))
-	}
-	if len(blockers) > 0 && v.unreachable() && !v.cutOff() {
-		blockers = slices.Insert(blockers, 0, v.kubeletBlocker().needingPerson(needsKubelet && v.SkipWaitForDeleteTimeout <= 0))
-	}
-	return blockers
-}
-
-func (v *view) kubeletBlocker() Blocker {
-	return newBlocker(ReasonKubeletUnreachable, v.nodeObject(), "its kubelet is unreachable, so nothing confirms that pods have stopped")
-}
-
-func (v *view) terminationBlocker(p *pod, now time.Time) Blocker {
-	stuck := p.overdue(now, v.StuckAfter) && v.SkipWaitForDeleteTimeout <= 0
-	finalizers := strings.Join(p.Finalizers, ", ")
-	if p.heldByFinalizers() {
-		return p.blocker(ReasonPodFinalizers, "held by finalizer "+finalizers).needingPerson(stuck)
-	}
-	message := "terminating"
-	if p.overdue(now, 0) {
-		message = "still terminating after its grace period; the kubelet has not confirmed that it stopped"
-	}
-	if finalizers != "" {
-		message += "; it has finalizer " + finalizers
-	}
-	return p.blocker(ReasonPodTerminating, message).needingPerson(stuck)
-}
-
-// evictionBlocker says what keeps a pod whose turn it is from being evicted.
-// The budgets explain their own refusals better than the server does.
-func (v *view) evictionBlocker(p *pod) (Blocker, bool) {
-	budgets := v.budgetsOf(p)
-	_, admitted := admit(p, budgets)
-	switch {
-	case p.inFlight && p.refusal == nil && (admitted || p.reserved != nil):
-		return Blocker{}, false
-	case p.refusal != nil && (admitted || !p.refusal.byBudget()):
-		return p.refusal.blocker(p), true
-	case !admitted:
-		return v.budgetBlocker(p, budgets), true
-	}
-	return Blocker{}, false
-}
-
-// leftBehind warns of pods that stay although nobody asked for that. Stopping
-// the host will disrupt those that came back, so they hold the drain while
-// their budget counts on them, but do not restart a finished one.
-func (v *view) leftBehind() (warnings, unspared []Blocker) {
-	relied := map[*budget]int32{}
-	for p := range v.present {
-		switch {
-		case p.released && v.cutOff():
-			warnings = append(warnings, p.blocker(ReasonKubeletUnreachable, "not waited for, and may still be running"))
-		case p.released && p.heldByFinalizers():
-			warnings = append(warnings, p.blocker(ReasonPodFinalizers, "no longer waited for; held by finalizer "+strings.Join(p.Finalizers, ", ")))
-		case p.released:
-			warnings = append(warnings, p.blocker(ReasonPodTerminating, "no longer waited for, and may still be running"))
-		case p.returned && p.action == Skip && !p.keepsVolumes && !p.finished():
-			warnings = append(warnings, p.blocker(ReasonPodReturned, "came back in spite of the cordon, and is left running"))
-			if !p.ready() || !v.record.Evicted.IsZero() || v.cutOff() {
-				continue
-			}
-			for _, b := range v.budgetsOf(p) {
-				if relied[b]++; relied[b] > b.Status.DisruptionsAllowed {
-					unspared = append(unspared, p.blocker(ReasonPodReturned, "came back in spite of the cordon, and "+b.object()+" cannot spare it"))
-				}
-			}
-		}
-	}
-	return warnings, unspared
 }

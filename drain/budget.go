@@ -50,7 +50,7 @@ func (b *budget) covers(p *pod) bool {
 	return b.selector.Matches(labels.Set(p.Labels))
 }
 
-// budgetsOf returns, by name, the budgets that the pod's eviction is held to.
+// budgetsOf returns, by name, the budgets that apply to the pod's eviction.
 func (v *view) budgetsOf(p *pod) []*budget {
 	if v.DisableEviction || p.finished() || p.terminating() || p.Status.Phase == corev1.PodPending {
 		return nil
@@ -85,10 +85,12 @@ func admit(p *pod, budgets []*budget) (payer *budget, ok bool) {
 	return b, true
 }
 
+// sparesUnready reports whether a pod that is not Ready may go without using the budget.
 func (b *budget) sparesUnready() bool {
 	policy := b.Spec.UnhealthyPodEvictionPolicy
-	return policy != nil && *policy == policyv1.AlwaysAllow ||
-		b.Status.DesiredHealthy > 0 && b.Status.CurrentHealthy >= b.Status.DesiredHealthy
+	always := policy != nil && *policy == policyv1.AlwaysAllow
+	satisfied := b.Status.DesiredHealthy > 0 && b.Status.CurrentHealthy >= b.Status.DesiredHealthy
+	return always || satisfied
 }
 
 func (b *budget) stale() bool { return b.Status.ObservedGeneration < b.Generation }
@@ -107,15 +109,17 @@ func (b *budget) id() shortID { return shorten(fmt.Sprint(b.UID, b.Generation)) 
 // neverAllows returns why the budget would refuse p however healthy its pods
 // were, or "".
 func (v *view) neverAllows(b *budget, p *pod) string {
+	lacksScale := b.Status.ExpectedPods == 0 && b.Generation > 0 && !b.countsPods()
+	neverHadRoom := !b.hasRoom() && !slices.Contains(v.record.Budgets, b.id())
 	switch most, least := b.Spec.MaxUnavailable, b.Spec.MinAvailable; {
 	case most != nil && (most.String() == "0" || most.String() == "0%"):
 		return "maxUnavailable is " + most.String()
 	case least != nil && least.String() == "100%":
 		return "minAvailable is 100%"
-	case b.stale():
-	case b.Status.ExpectedPods == 0 && b.Generation > 0 && !b.countsPods() && p.controller() == nil:
+	case b.stale(): // Its status says nothing of the present spec.
+	case lacksScale && p.controller() == nil:
 		return "it needs the scale of a controller, and the pod has none"
-	case b.Status.ExpectedPods > 0 && !b.hasRoom() && !slices.Contains(v.record.Budgets, b.id()):
+	case b.Status.ExpectedPods > 0 && neverHadRoom:
 		return fmt.Sprintf("it needs %d healthy pods out of %d", b.Status.DesiredHealthy, b.Status.ExpectedPods)
 	}
 	return ""
@@ -137,27 +141,29 @@ func (v *view) budgetBlocker(p *pod, budgets []*budget) Blocker {
 		for _, b := range budgets {
 			names = append(names, b.Name)
 		}
-		return p.blocker(ReasonMultipleBudgets, "covered by more than one PodDisruptionBudget: "+strings.Join(names, ", ")).needingPerson(true)
+		message := "covered by more than one PodDisruptionBudget: " + strings.Join(names, ", ")
+		return p.blocker(ReasonMultipleBudgets, message).needingPerson(true)
 	}
 	b := budgets[0]
-	holds := func(reason Reason, why string) Blocker {
+	blocker := func(reason Reason, why string) Blocker {
 		return newBlocker(reason, b.object(), "holds "+p.withOwner(p.object())+": "+why)
 	}
 	if why := v.neverAllows(b, p); why != "" {
 		if b.operated(p) {
-			return holds(ReasonBudgetNeverAllows, why+", unless its operator changes that")
+			return blocker(ReasonBudgetNeverAllows, why+", unless its operator changes that")
 		}
-		return holds(ReasonBudgetNeverAllows, why+", so it can never allow an eviction").needingPerson(true)
+		return blocker(ReasonBudgetNeverAllows, why+", so it can never allow an eviction").needingPerson(true)
 	}
-	if c := meta.FindStatusCondition(b.Status.Conditions, policyv1.DisruptionAllowedCondition); c != nil && c.Reason == policyv1.SyncFailedReason {
-		return holds(ReasonBudgetStale, "the disruption controller cannot process it: "+c.Message)
+	c := meta.FindStatusCondition(b.Status.Conditions, policyv1.DisruptionAllowedCondition)
+	if c != nil && c.Reason == policyv1.SyncFailedReason {
+		return blocker(ReasonBudgetStale, "the disruption controller cannot process it: "+c.Message)
 	}
 	if b.stale() {
-		return holds(ReasonBudgetStale, "the disruption controller has not processed it yet")
+		return blocker(ReasonBudgetStale, "the disruption controller has not processed it yet")
 	}
 	healthy := b.Status.CurrentHealthy - b.spent
 	if healthy > b.Status.DesiredHealthy {
-		return holds(ReasonBudgetExhausted, "evictions under way have used it up")
+		return blocker(ReasonBudgetExhausted, "evictions under way have used it up")
 	}
-	return holds(ReasonBudgetExhausted, fmt.Sprintf("it needs %d healthy pods and has %d", b.Status.DesiredHealthy, healthy))
+	return blocker(ReasonBudgetExhausted, fmt.Sprintf("it needs %d healthy pods and has %d", b.Status.DesiredHealthy, healthy))
 }

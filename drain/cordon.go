@@ -42,8 +42,13 @@ func (j *job) saveRecord(ctx context.Context) error {
 		if err := j.readNode(ctx); err != nil {
 			return err
 		}
-		// The other writer may have cordoned or uncordoned.
-		if j.node != nil && !j.holding && (cordoning || !j.node.Spec.Unschedulable) {
+		// Once Run has seen the cordon, its loss ends the drain and must not start a new one.
+		if j.node == nil || j.sawCordon {
+			continue
+		}
+		// The other writer may have cordoned or uncordoned. Then the cordon is not whose we
+		// took it to be, and pods may have been bound meanwhile.
+		if cordoning || !j.node.Spec.Unschedulable {
 			j.listedBeforeCordon = true
 			if err := j.adoptRecord(time.Now()); err != nil {
 				return err
@@ -54,6 +59,7 @@ func (j *job) saveRecord(ctx context.Context) error {
 	return nil
 }
 
+// uncordon removes the record, and the cordon too if the record says that a drain set it.
 func (j *job) uncordon(ctx context.Context) (bool, error) {
 	for conflicts := 0; ; conflicts++ {
 		if err := j.readNode(ctx); err != nil || j.node == nil {
@@ -73,6 +79,7 @@ func (j *job) uncordon(ctx context.Context) (bool, error) {
 	}
 }
 
+// outdated reports whether a patch failed because the Node is no longer as last seen.
 func outdated(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
 
 // patchNode sets or, with nil, removes the annotation, provided that the Node

@@ -2,7 +2,7 @@
 // their disruption budgets, and waits for their volumes to detach.
 //
 // [Drainer.Pass] is for reconcilers and [Drainer.Run] for programs that can
-// wait. Both return a [Report] that names whatever holds the drain up. Waiting
+// wait. Both return a [Report] that names whatever the drain waits for. Waiting
 // and being blocked are results; an error means that the drain could not look
 // or could not cordon.
 package drain
@@ -55,7 +55,7 @@ type Drainer struct {
 	settings *settings
 }
 
-// New returns a Drainer. It makes no request and is cheap enough to call in
+// New returns a Drainer. It calls no server and is cheap enough to call in
 // every reconcile. The config's QPS and Burst are ignored, since
 // [Options.Concurrency] bounds the load; its RateLimiter, if any, is obeyed.
 func New(config *rest.Config, options Options) (*Drainer, error) {
@@ -87,8 +87,8 @@ func (d *Drainer) Run(ctx context.Context, target Target) (Report, error) {
 	return d.do(ctx, target, untilDone)
 }
 
-// Preview changes nothing, and reports what a drain would evict, skip or be
-// held up by. It is Waiting if there is work to do and Done if there is none.
+// Preview changes nothing, and reports what a drain would evict, skip or wait
+// for. It is Waiting if there is work to do and Done if there is none.
 func (d *Drainer) Preview(ctx context.Context, target Target) (Report, error) {
 	return d.do(ctx, target, lookOnly)
 }

@@ -74,7 +74,7 @@ func TestNothingIsEvictedWhileAPodIsRefused(t *testing.T) {
 	s.add("bare", unmanaged)
 	s.add("daemon", daemon("agent"))
 	s.add("finished", unmanaged, emptyDir, finished)
-	s.add("labelled", unmanaged, labelled(drain.Label, "skip"))
+	s.add("labelled", unmanaged, labelled(drainLabel, "skip"))
 	s.add("orphan", daemon("deleted"))
 	s.add("plain")
 	s.add("scratch", emptyDir)
@@ -113,7 +113,7 @@ func TestPodSelectorAndGracePeriod(t *testing.T) {
 func TestGroupsGoInOrder(t *testing.T) {
 	s := newScene(t)
 	s.add("first", labelled("app", "first"), finalized)
-	s.add("job", labelled(drain.Label, "wait-completed"), labelled("app", "storage"))
+	s.add("job", labelled(drainLabel, "wait-completed"), labelled("app", "storage"))
 	s.add("kept", labelled("app", "kept"))
 	s.add("plain")
 	s.add("storage", labelled("app", "storage"))
@@ -245,7 +245,7 @@ func TestPodsThatComeBack(t *testing.T) {
 		t.Run(name+" in Run", func(t *testing.T) {
 			s := newScene(t)
 			// This pod keeps the drain open until the other has come back for good.
-			s.add("job", labelled(drain.Label, "wait-completed"))
+			s.add("job", labelled(drainLabel, "wait-completed"))
 			deploy(s, place)
 			awaitPods(s, 2)
 			run := s.start(drain.Options{})
@@ -282,7 +282,7 @@ func TestPodsThatComeBack(t *testing.T) {
 	})
 	t.Run("its budget cannot spare it", func(t *testing.T) {
 		s := newScene(t)
-		s.add("job", labelled(drain.Label, "wait-completed"))
+		s.add("job", labelled(drainLabel, "wait-completed"))
 		deploy(s, pin)
 		kubetest.Eventually(t, func() error {
 			if report := s.pass(drain.Options{}); len(report.Warnings) == 0 {
@@ -360,7 +360,7 @@ func TestKubeletLostDuringTheDrain(t *testing.T) {
 
 func TestKubeletCutOffWhileTheNodeSaysReady(t *testing.T) {
 	s := newScene(t)
-	s.add("job", labelled(drain.Label, "wait-completed"))
+	s.add("job", labelled(drainLabel, "wait-completed"))
 	s.add("storage", labelled("app", "storage"))
 	s.add("web", mounting("data"))
 	s.attach("data")
@@ -374,7 +374,7 @@ func TestKubeletCutOffWhileTheNodeSaysReady(t *testing.T) {
 
 func TestTimeoutsHoldAcrossPasses(t *testing.T) {
 	s := newScene(t)
-	s.add("job", labelled(drain.Label, "wait-completed"))
+	s.add("job", labelled(drainLabel, "wait-completed"))
 	first := s.pass(drain.Options{}).is(drain.Waiting)
 	late := s.passes(drain.Options{EvictTimeout: 200 * time.Millisecond}, drain.Blocked).blockedBy(drain.ReasonPodNotCompleted, "/job")
 	if !late.TimedOut || !late.Since.Equal(first.Since) {

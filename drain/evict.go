@@ -24,41 +24,47 @@ const (
 
 // dispatch sends the evictions that are worth sending now. It reports whether
 // a moment's wait may let it send more.
-func (j *job) dispatch(ctx context.Context, s survey, now time.Time) (spacing bool) {
+func (j *job) dispatch(ctx context.Context, s survey, now time.Time) (moreSoon bool) {
 	if s.refused || s.abandoned || j.uncordoned() {
 		return false
 	}
 	for _, p := range s.due {
-		if p.reserved != nil && j.quickest > 0 && now.Sub(p.sentAt) > 2*j.quickest+asleepAfter {
+		asleep := j.quickest > 0 && now.Sub(p.sentAt) > 2*j.quickest+asleepAfter
+		if p.reserved != nil && asleep {
 			p.unreserve()
 		}
-		spacing = spacing || p.reserved != nil
+		moreSoon = moreSoon || p.reserved != nil
 	}
 	for _, p := range s.due {
 		if j.inFlight == j.Concurrency {
 			break
 		}
-		if p.action != Evict || p.terminating() || p.inFlight || p.refusal != nil && j.mode == onePass {
+		needsEviction := p.action == Evict && !p.terminating() && !p.inFlight
+		leftForNextPass := j.mode == onePass && p.refusal != nil
+		if !needsEviction || leftForNextPass {
 			continue
 		}
 		budgets := j.budgetsOf(p)
 		payer, admitted := admit(p, budgets)
 		switch {
-		case !worthAsking(p, budgets, admitted, now):
+		case !worthSending(p, budgets, admitted, now):
 		case payer != nil && now.Sub(payer.lastSent) < stagger:
-			spacing = true
+			moreSoon = true
 		default:
 			j.send(ctx, p, payer, versionsOf(p, budgets), now)
 		}
 	}
-	return spacing
+	return moreSoon
 }
 
-func worthAsking(p *pod, budgets []*budget, admitted bool, now time.Time) bool {
+// worthSending reports whether an eviction sent now could achieve anything.
+func worthSending(p *pod, budgets []*budget, admitted bool, now time.Time) bool {
 	switch r := p.refusal; {
 	case r != nil && r.byBudget():
-		// The timer serves only when the server disagrees with what we can see.
-		return admitted && (r.versions != versionsOf(p, budgets) || !now.Before(r.retryAt))
+		// Try again when the pod or a budget has changed. The timer is for when the
+		// server refuses although the budgets that we see have room.
+		changed := r.versions != versionsOf(p, budgets)
+		return admitted && (changed || !now.Before(r.retryAt))
 	case r != nil && now.Before(r.retryAt):
 		return false
 	case admitted || len(budgets) > 1:
@@ -69,6 +75,7 @@ func worthAsking(p *pod, budgets []*budget, admitted bool, now time.Time) bool {
 	return !budgets[0].opened && budgets[0].inFlight == 0
 }
 
+// versionsOf changes whenever the pod or one of its budgets does.
 func versionsOf(p *pod, budgets []*budget) string {
 	versions := p.ResourceVersion
 	for _, b := range budgets {
@@ -77,6 +84,7 @@ func versionsOf(p *pod, budgets []*budget) string {
 	return versions
 }
 
+// send starts one eviction, and reserves room for it in the budget that is to pay, if any.
 func (j *job) send(ctx context.Context, p *pod, payer *budget, versions string, now time.Time) {
 	var paidAt string
 	if payer != nil {
@@ -140,11 +148,11 @@ func (j *job) evict(ctx context.Context, p *corev1.Pod) error {
 		DryRun:             j.dryRun(),
 	}
 	core := j.client.CoreV1().RESTClient()
-	request := core.Delete().Body(options)
+	call := core.Delete().Body(options)
 	if !j.DisableEviction {
-		request = core.Post().SubResource("eviction").Body(&policyv1.Eviction{
+		call = core.Post().SubResource("eviction").Body(&policyv1.Eviction{
 			ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name}, DeleteOptions: options,
 		})
 	}
-	return request.Namespace(p.Namespace).Resource("pods").Name(p.Name).MaxRetries(0).Do(ctx).Error()
+	return call.Namespace(p.Namespace).Resource("pods").Name(p.Name).MaxRetries(0).Do(ctx).Error()
 }

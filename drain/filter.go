@@ -95,8 +95,11 @@ func (v *view) judge(p *pod, now time.Time) verdict {
 	case asked.action == Evict && !p.finished():
 		asked = v.weighLosses(p, asked)
 	}
-	if v.cutOff() && (p.terminating() || asked.action == WaitCompleted) ||
-		v.SkipWaitForDeleteTimeout > 0 && p.overdue(now, v.SkipWaitForDeleteTimeout) {
+	// Only the kubelet can report that a pod has stopped or finished. Without it, the wait would never end.
+	awaitsKubelet := p.terminating() || asked.action == WaitCompleted
+	neverConfirmed := v.cutOff() && awaitsKubelet
+	waitedEnough := v.SkipWaitForDeleteTimeout > 0 && p.overdue(now, v.SkipWaitForDeleteTimeout)
+	if neverConfirmed || waitedEnough {
 		asked.released, asked.keepsVolumes = true, true
 	}
 	return asked
@@ -104,11 +107,11 @@ func (v *view) judge(p *pod, now time.Time) verdict {
 
 // asked returns what the pod's label, or else the first matching rule, asks for.
 func (v *view) asked(p *pod) verdict {
-	switch value := p.Labels[Label]; {
+	switch value := p.Labels[drainLabel]; {
 	case strings.EqualFold(value, string(Skip)):
-		return verdict{action: Skip, why: "label " + Label}
+		return verdict{action: Skip, why: "label " + drainLabel}
 	case strings.EqualFold(strings.Replace(value, "-", "", 1), string(WaitCompleted)):
-		return verdict{action: WaitCompleted, why: "label " + Label}
+		return verdict{action: WaitCompleted, why: "label " + drainLabel}
 	}
 	for _, r := range v.rules {
 		if r.applies(p.Labels, v.namespaces[p.Namespace]) {

@@ -12,6 +12,8 @@ import (
 	"github.com/offramp/offramp/drain"
 )
 
+const drainLabel = "cluster.x-k8s.io/drain"
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)

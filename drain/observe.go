@@ -23,7 +23,8 @@ func (j *job) podSource() kube.Source[*corev1.Pod] {
 }
 
 func (j *job) budgetSource() kube.Source[*policyv1.PodDisruptionBudget] {
-	return kube.NewSource[*policyv1.PodDisruptionBudget](j.client.PolicyV1().PodDisruptionBudgets(""), metav1.ListOptions{Limit: j.ChunkSize})
+	budgets := j.client.PolicyV1().PodDisruptionBudgets("")
+	return kube.NewSource[*policyv1.PodDisruptionBudget](budgets, metav1.ListOptions{Limit: j.ChunkSize})
 }
 
 // attachmentSource is cluster-wide, as the API cannot select by Node.
@@ -93,7 +94,8 @@ func (j *job) listBudgets(ctx context.Context) (func(), error) {
 	source := j.budgetSource()
 	if j.mode == untilDone {
 		// The server brings its cache of budgets up to date at most every 100 ms.
-		// Leave that turn to the evictions, which need it.
+		// A consistent list would use that update and delay the first evictions,
+		// which wait for the next. The watch makes up for a stale list.
 		source = source.Cached()
 	}
 	change, version, err := listIfAllowed(ctx, source)
@@ -105,7 +107,8 @@ func (j *job) listAttachments(ctx context.Context) (func(), error) {
 	return func() { j.applyAttachments(change) }, wrap("listing VolumeAttachments", err)
 }
 
-// listIfAllowed is for what kubectl drain does not read, and its users may not.
+// listIfAllowed turns Forbidden into a warning. It is for kinds that kubectl drain
+// does not read, so that the permissions for that command are enough.
 func listIfAllowed[T kube.Object](ctx context.Context, source kube.Source[T]) (kube.Change[T], string, error) {
 	items, version, err := source.List(ctx)
 	if apierrors.IsForbidden(err) {
@@ -115,11 +118,13 @@ func listIfAllowed[T kube.Object](ctx context.Context, source kube.Source[T]) (k
 }
 
 func (j *job) listNamespaces(ctx context.Context) (func(), error) {
-	namespaces, _, err := kube.NewSource[*corev1.Namespace](j.client.CoreV1().Namespaces(), metav1.ListOptions{Limit: j.ChunkSize}).List(ctx)
+	source := kube.NewSource[*corev1.Namespace](j.client.CoreV1().Namespaces(), metav1.ListOptions{Limit: j.ChunkSize})
+	namespaces, _, err := source.List(ctx)
 	return func() { j.setNamespaces(namespaces) }, wrap("listing namespaces", err)
 }
 
-// filterReads are for what the filters need to know and do not yet.
+// filterReads fetch what the filters still lack: whether each pod's DaemonSet exists,
+// and the labels of new namespaces.
 func (j *job) filterReads() (reads []read) {
 	asked, newNamespace := map[types.NamespacedName]bool{}, false
 	for p := range j.present {
@@ -198,7 +203,8 @@ func (j *job) startWatches(ctx context.Context) {
 
 	name, version := j.target.Node, j.node.ResourceVersion
 	nodes := j.client.CoreV1().Nodes()
-	source := kube.NewSource[*corev1.Node](nodes, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	byName := fields.OneTermEqualSelector("metadata.name", name).String()
+	source := kube.NewSource[*corev1.Node](nodes, metav1.ListOptions{FieldSelector: byName})
 	j.spawn(func() {
 		source.Follow(ctx, version, func(change kube.Change[*corev1.Node]) {
 			// A user who may only get Nodes polls.

@@ -8,22 +8,24 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// The values that zero fields of [Options] stand for.
+// The values that zero fields of Options stand for.
 const (
-	DefaultEvictTimeout  = 10 * time.Minute
-	DefaultDetachTimeout = 5 * time.Minute
-	DefaultStuckAfter    = 2 * time.Minute
-	// DefaultConcurrency lets a full Node (110 pods) go in one round trip.
-	DefaultConcurrency = 128
-	DefaultChunkSize   = 500
+	defaultEvictTimeout  = 10 * time.Minute
+	defaultDetachTimeout = 5 * time.Minute
+	defaultStuckAfter    = 2 * time.Minute
+	// defaultConcurrency lets a full Node (110 pods) go in one round trip.
+	defaultConcurrency = 128
 )
+
+// DefaultChunkSize is what a zero [Options.ChunkSize] stands for.
+const DefaultChunkSize = 500
 
 // Never turns off EvictTimeout, DetachTimeout or StuckAfter, as does any
 // negative duration.
 const Never time.Duration = -1
 
 // Options say what a drain may evict and how long it waits. The zero value is
-// safe: DaemonSet and mirror pods stay, budgets hold, and no pod is evicted
+// safe: DaemonSet and mirror pods stay, budgets are obeyed, and no pod is evicted
 // while there is one whose eviction would lose data. Flags in brackets are
 // kubectl drain's.
 type Options struct {
@@ -37,7 +39,7 @@ type Options struct {
 	// PodSelector leaves pods that do not match this label selector (--pod-selector).
 	PodSelector string
 	// Rules order, skip or wait for pods. The first that matches a pod applies,
-	// unless the pod carries [Label].
+	// unless the pod's label cluster.x-k8s.io/drain says "skip" or "wait-completed".
 	Rules []Rule
 
 	// GracePeriod replaces each pod's own termination grace period
@@ -65,12 +67,13 @@ type Options struct {
 	SkipDetach bool
 
 	// EvictTimeout is how long pods may take to leave before the drain is
-	// Blocked (--timeout, whose default is [Never]).
+	// Blocked (--timeout, whose default is [Never]). Zero means 10 minutes.
 	EvictTimeout time.Duration
 	// DetachTimeout is the same for volumes, counted from the end of eviction.
+	// Zero means 5 minutes.
 	DetachTimeout time.Duration
 	// StuckAfter is how long a pod may outlive its grace period before the drain
-	// is Blocked.
+	// is Blocked. Zero means 2 minutes.
 	StuckAfter time.Duration
 	// AbandonPodsAfter, if positive, is when the drain moves on with a warning
 	// although pods remain, like a Machine's nodeDrainTimeoutSeconds. It replaces
@@ -80,7 +83,7 @@ type Options struct {
 	// nodeVolumeDetachTimeoutSeconds. It replaces DetachTimeout.
 	AbandonVolumesAfter time.Duration
 
-	// Concurrency bounds the evictions in flight.
+	// Concurrency bounds the evictions in flight. Zero means 128.
 	Concurrency int
 	// ChunkSize is the page size of lists (--chunk-size). Negative turns paging off.
 	ChunkSize int64
@@ -114,10 +117,10 @@ type settings struct {
 }
 
 func (o Options) compile() (*settings, error) {
-	o.EvictTimeout = cmp.Or(o.EvictTimeout, DefaultEvictTimeout)
-	o.DetachTimeout = cmp.Or(o.DetachTimeout, DefaultDetachTimeout)
-	o.StuckAfter = cmp.Or(o.StuckAfter, DefaultStuckAfter)
-	o.Concurrency = cmp.Or(o.Concurrency, DefaultConcurrency)
+	o.EvictTimeout = cmp.Or(o.EvictTimeout, defaultEvictTimeout)
+	o.DetachTimeout = cmp.Or(o.DetachTimeout, defaultDetachTimeout)
+	o.StuckAfter = cmp.Or(o.StuckAfter, defaultStuckAfter)
+	o.Concurrency = cmp.Or(o.Concurrency, defaultConcurrency)
 	o.ChunkSize = max(cmp.Or(o.ChunkSize, DefaultChunkSize), 0)
 	if o.Concurrency < 0 {
 		return nil, fmt.Errorf("concurrency %d is negative", o.Concurrency)

@@ -17,8 +17,10 @@ type pod struct {
 	*corev1.Pod
 	verdict
 	gone bool
-	// recorded means that the record has been consulted, and has set returned.
-	recorded, returned bool
+	// returned means that the pod came back to the cordoned Node and is left there.
+	returned bool
+	// recorded means that returned has been worked out from the record.
+	recorded bool
 
 	inFlight, evicted bool
 	sentAt            time.Time
@@ -39,9 +41,9 @@ func (p *pod) overdue(now time.Time, by time.Duration) bool {
 	return by >= 0 && p.DeletionTimestamp != nil && now.Sub(p.DeletionTimestamp.Time) > by
 }
 
-// heldByFinalizers reports whether the kubelet has done its part, which it
+// onlyFinalizersLeft reports whether the kubelet has done its part, which it
 // shows by cutting the grace period to zero.
-func (p *pod) heldByFinalizers() bool {
+func (p *pod) onlyFinalizersLeft() bool {
 	return len(p.Finalizers) > 0 && p.DeletionGracePeriodSeconds != nil && *p.DeletionGracePeriodSeconds == 0
 }
 
@@ -85,11 +87,13 @@ func (p *pod) canReturn() bool {
 	}
 	// Not Toleration.ToleratesTaint, whose signature differs in later k8s.io/api.
 	tolerant := slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool {
-		return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) &&
-			(t.Key == "" || t.Key == corev1.TaintNodeUnschedulable) &&
-			(t.Operator == corev1.TolerationOpExists || t.Value == "")
+		effect := t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule
+		key := t.Key == "" || t.Key == corev1.TaintNodeUnschedulable
+		value := t.Operator == corev1.TolerationOpExists || t.Value == ""
+		return effect && key && value
 	})
-	return tolerant || slices.ContainsFunc(p.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return manages(e, "nodeName") })
+	pinned := slices.ContainsFunc(p.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return manages(e, "nodeName") })
+	return tolerant || pinned
 }
 
 func manages(entry metav1.ManagedFieldsEntry, field string) bool {

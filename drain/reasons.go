@@ -1,6 +1,6 @@
 package drain
 
-// Reason is a stable code for what holds a drain up, fit for a Kubernetes
+// Reason is a stable code for what a drain waits for, fit for a Kubernetes
 // condition.
 type Reason string
 
@@ -54,6 +54,8 @@ const (
 	ReasonCannotObserve Reason = "CannotObserve"
 )
 
+const orStopWaiting = "or stop waiting with --skip-wait-for-delete-timeout (SkipWaitForDeleteTimeout)."
+
 var remedies = map[Reason]string{
 	ReasonUnmanagedPod:         "Move or delete the pod, or allow its loss with --force (EvictUnmanaged).",
 	ReasonEmptyDirData:         "Save the data, then allow its loss with --delete-emptydir-data (DeleteEmptyDirData).",
@@ -66,11 +68,11 @@ var remedies = map[Reason]string{
 	ReasonEvictionFailed:       "It is retried. If it lasts, check the API server and its admission webhooks.",
 	ReasonEvictionDenied:       "Grant the permission, or satisfy the admission policy, that the message names.",
 	ReasonNamespaceTerminating: "The namespace controller deletes the pod. If it does not, read the namespace's conditions.",
-	ReasonPodTerminating:       "If it outlives its grace period, check the kubelet, or stop waiting with --skip-wait-for-delete-timeout (SkipWaitForDeleteTimeout).",
-	ReasonPodFinalizers:        "Repair the controller that owns the finalizer, or stop waiting with --skip-wait-for-delete-timeout (SkipWaitForDeleteTimeout).",
+	ReasonPodTerminating:       "If it outlives its grace period, check the kubelet, " + orStopWaiting,
+	ReasonPodFinalizers:        "Repair the controller that owns the finalizer, " + orStopWaiting,
 	ReasonPodNotCompleted:      "Let the pod finish, or delete it.",
 	ReasonPodReturned:          "Remove the toleration of node.kubernetes.io/unschedulable, or the nodeName, from the owner's pod template.",
-	ReasonKubeletUnreachable:   "Bring the kubelet back. If its host is off, say so (KubeletCutOff), or stop waiting with --skip-wait-for-delete-timeout (SkipWaitForDeleteTimeout).",
+	ReasonKubeletUnreachable:   "Bring the kubelet back. If its host is off, say so (KubeletCutOff), " + orStopWaiting,
 	ReasonVolumeAttached:       "Check the CSI driver and the VolumeAttachment. Destroying the host now may destroy the volume.",
 	ReasonUncordoned:           "Find out who wants the Node back, then drain again.",
 	ReasonCannotObserve:        "Check the connection to the API server and the permission that the message names.",

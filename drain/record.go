@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Annotation holds the drain's record on a Node, as JSON with a format version:
+// Annotation keeps the drain's record on a Node, as JSON with a format version:
 // whose cordon it is, when each phase began, and which pods came back.
 const Annotation = "offramp.io/drain"
 
@@ -70,7 +70,8 @@ func readRecord(node *corev1.Node) (record, error) {
 		return record{}, fmt.Errorf("%w is damaged; remove it: %w", ErrAnnotation, err)
 	}
 	if r.Version != recordVersion {
-		return record{}, fmt.Errorf("%w has format version %d, not %d; use the release that wrote it, or remove it", ErrAnnotation, r.Version, recordVersion)
+		return record{}, fmt.Errorf("%w has format version %d, not %d; use the release that wrote it, or remove it",
+			ErrAnnotation, r.Version, recordVersion)
 	}
 	if foreign := foreignCordon(node); foreign != "" && foreign != r.ForeignCordon {
 		return record{}, nil
@@ -103,8 +104,9 @@ func (v *view) adoptRecord(now time.Time) error {
 	for _, p := range v.pods {
 		p.recorded = false
 	}
-	v.record, v.unsaved = old, old.Version == 0 || old.Since.Before(v.target.Since)
-	if !v.unsaved {
+	startsAfresh := old.Version == 0 || old.Since.Before(v.target.Since)
+	v.record, v.unsaved = old, startsAfresh
+	if !startsAfresh {
 		return nil
 	}
 	v.record = record{
@@ -129,16 +131,22 @@ func (v *view) updateRecord() {
 	for p := range v.present {
 		if !p.recorded {
 			p.recorded = true
-			p.returned = p.canReturn() && !slices.Contains(v.record.Pods, shorten(p.UID)) && !v.giveAnotherTry(p)
+			arrivedSince := p.canReturn() && !slices.Contains(v.record.Pods, shorten(p.UID))
+			p.returned = arrivedSince && !v.giveAnotherTry(p)
 		}
 		for _, b := range v.budgetsOf(p) {
-			if b.countsPods() && b.hasRoom() && !b.stale() && !slices.Contains(v.record.Budgets, b.id()) {
+			// Such a budget looks as if it could never allow an eviction while an evicted pod's
+			// replacement is yet to be created. Having had room once shows that it can.
+			canAllow := b.countsPods() && b.hasRoom() && !b.stale()
+			if canAllow && !slices.Contains(v.record.Budgets, b.id()) {
 				v.record.Budgets, v.unsaved = append(v.record.Budgets, b.id()), true
 			}
 		}
 	}
 }
 
+// giveAnotherTry records that a pod which came back is to be evicted too, unless eviction
+// has ended or its owner has used up its tries.
 func (v *view) giveAnotherTry(p *pod) bool {
 	r, owner := &v.record, shorten(p.controller().UID)
 	if !r.Evicted.IsZero() || r.Returns[owner] >= mostReturns || len(r.Returns) >= mostOwners {
@@ -161,6 +169,7 @@ func (v *view) evictingSince() time.Time {
 	return cmp.Or(v.target.Since, v.record.Since)
 }
 
+// detachingSince is when eviction ended, or the start of a drain that evicts nothing.
 func (v *view) detachingSince() time.Time {
 	if v.SkipEviction || v.evictingSince().IsZero() {
 		return v.target.Since

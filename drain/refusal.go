@@ -42,7 +42,7 @@ func newRefusal(err error, versions string, previous *refusal, now time.Time) *r
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		r.reason, r.message = ReasonNamespaceTerminating, "its namespace is being deleted and accepts no evictions"
 	case status.Details.Kind == "poddisruptionbudget":
-		// Forbidden, until the disruption controller catches up.
+		// The server says Forbidden until the disruption controller catches up, so this may pass.
 	case slices.Contains([]int32{
 		http.StatusBadRequest, http.StatusForbidden, http.StatusMethodNotAllowed, http.StatusUnprocessableEntity,
 	}, status.Code):
@@ -52,8 +52,8 @@ func newRefusal(err error, versions string, previous *refusal, now time.Time) *r
 		r.pause = min(2*previous.pause, longestRetry)
 	}
 	r.retryAt = now.Add(r.pause)
-	// An overloaded server's Retry-After is obeyed. A budget's is a guess at
-	// what the watch will tell.
+	// An overloaded server's Retry-After is obeyed. A budget's is not, since
+	// the watch tells us sooner when the budget has room.
 	if asked := time.Duration(status.Details.RetryAfterSeconds) * time.Second; !byBudget && asked > r.pause {
 		r.retryAt = now.Add(asked)
 	}

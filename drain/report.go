@@ -29,7 +29,7 @@ const (
 	Detaching Phase = "Detaching"
 )
 
-// Report says how a drain stands and why. Its text holds no control characters,
+// Report says how a drain stands and why. Its text has no control characters,
 // and does not change while the cluster does not, so it suits a terminal or a
 // condition.
 type Report struct {
@@ -55,7 +55,7 @@ type Report struct {
 	RetryAfter time.Duration `json:"-"`
 }
 
-// Blocker is one thing that holds a drain up.
+// Blocker is one thing that a drain waits for.
 type Blocker struct {
 	Reason Reason `json:"reason"`
 	// Object is the thing to look at, as "Kind namespace/name" or "Kind name".
@@ -83,7 +83,7 @@ type Pod struct {
 type PodStatus string
 
 const (
-	// PodPresent has not been asked to stop, or the request was refused.
+	// PodPresent has not been asked to stop, or its eviction was refused.
 	PodPresent PodStatus = "Present"
 	// PodTerminating has been evicted or deleted and still exists.
 	PodTerminating PodStatus = "Terminating"

@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// Label is Cluster API's pod label. Its values "skip" and "wait-completed"
+// drainLabel is Cluster API's pod label. Its values "skip" and "wait-completed"
 // outrank [Options.Rules].
-const Label = "cluster.x-k8s.io/drain"
+const drainLabel = "cluster.x-k8s.io/drain"
 
 // Action is what a drain does with a pod.
 type Action string
@@ -23,7 +23,7 @@ const (
 	Skip Action = "Skip"
 	// WaitCompleted waits until the pod has finished or is gone.
 	WaitCompleted Action = "WaitCompleted"
-	// Refuse holds back every eviction, because the options do not allow this
+	// Refuse stops every eviction, because the options do not allow this
 	// pod's. A Rule cannot ask for it.
 	Refuse Action = "Refuse"
 )

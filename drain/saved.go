@@ -14,7 +14,7 @@ import (
 	"github.com/offramp/offramp/internal/kube"
 )
 
-// Saved holds objects read from a cluster earlier. All but Node are optional,
+// Saved is a set of objects read from a cluster earlier. All but Node are optional,
 // and those of other Nodes are ignored.
 type Saved struct {
 	Node    *corev1.Node

@@ -57,7 +57,7 @@ func TestFilters(t *testing.T) {
 		{pod: newPod("daemon", daemon("d"), emptyDir), want: drain.Skip},
 		{pod: newPod("strict daemon", daemon("d")), options: drain.Options{RefuseDaemonSets: true}, want: drain.Refuse},
 		{pod: newPod("finished daemon", daemon("d"), finished), want: drain.Evict},
-		{pod: newPod("daemon to wait for", daemon("d"), labelled(drain.Label, "wait-completed")), want: drain.Skip},
+		{pod: newPod("daemon to wait for", daemon("d"), labelled(drainLabel, "wait-completed")), want: drain.Skip},
 		{pod: newPod("another group's DaemonSet", ownedBy("apps.kruise.io/v1alpha1", "DaemonSet", "d")), want: drain.Evict},
 		{pod: newPod("unmanaged", unmanaged), options: drain.Options{DeleteEmptyDirData: true}, want: drain.Refuse},
 		{pod: newPod("forced", unmanaged), options: drain.Options{EvictUnmanaged: true}, want: drain.Evict},
@@ -67,10 +67,10 @@ func TestFilters(t *testing.T) {
 		{pod: newPod("finished", unmanaged, emptyDir, finished), want: drain.Evict},
 		{pod: newPod("terminating", unmanaged, emptyDir, terminating), want: drain.Evict},
 		{pod: newPod("not selected", unmanaged), options: drain.Options{PodSelector: "a in (b)"}, want: drain.Skip},
-		{pod: newPod("label in capitals", unmanaged, labelled(drain.Label, "Skip")), want: drain.Skip},
-		{pod: newPod("label over rule", labelled(drain.Label, "WaitCompleted")), options: skipAll, want: drain.WaitCompleted},
-		{pod: newPod("unknown label", labelled(drain.Label, "later")), want: drain.Evict},
-		{pod: newPod("completed", labelled(drain.Label, "wait-completed"), finished), want: drain.Skip},
+		{pod: newPod("label in capitals", unmanaged, labelled(drainLabel, "Skip")), want: drain.Skip},
+		{pod: newPod("label over rule", labelled(drainLabel, "WaitCompleted")), options: skipAll, want: drain.WaitCompleted},
+		{pod: newPod("unknown label", labelled(drainLabel, "later")), want: drain.Evict},
+		{pod: newPod("completed", labelled(drainLabel, "wait-completed"), finished), want: drain.Skip},
 		{pod: newPod("first rule"), options: drain.Options{Rules: []drain.Rule{{Action: drain.WaitCompleted}, {Action: drain.Skip}}}, want: drain.WaitCompleted},
 		{pod: newPod("this namespace"), options: inNamespace("ns"), want: drain.Skip},
 		{pod: newPod("another namespace"), options: inNamespace("other"), want: drain.Evict},
@@ -122,7 +122,7 @@ func TestBudgetsAreExplained(t *testing.T) {
 
 func TestVolumesOfSkippedPodsAreLeftOut(t *testing.T) {
 	generic := withVolume("cache", corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}})
-	saved := savedWith(newPod("agent", daemon("d"), generic), newPod("job", labelled(drain.Label, "wait-completed"), finished, mounting("results")))
+	saved := savedWith(newPod("agent", daemon("d"), generic), newPod("job", labelled(drainLabel, "wait-completed"), finished, mounting("results")))
 	saved.Claims = parse[[]corev1.PersistentVolumeClaim](`[
 		{metadata: {namespace: ns, name: agent-cache}, spec: {volumeName: cache}},
 		{metadata: {namespace: ns, name: results}, spec: {volumeName: results}}]`)

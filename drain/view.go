@@ -14,12 +14,13 @@ import (
 	"github.com/offramp/offramp/internal/kube"
 )
 
+// mode says which of the Drainer's methods a job serves.
 type mode int
 
 const (
-	lookOnly mode = iota
-	onePass
-	untilDone
+	lookOnly  mode = iota // Preview
+	onePass               // Pass
+	untilDone             // Run
 )
 
 // view is what one call knows of the cluster. Its methods decide everything,
@@ -34,8 +35,8 @@ type view struct {
 	record record
 	// unsaved means that record differs from the Node's annotation.
 	unsaved bool
-	// holding means that Run has seen the Node cordoned.
-	holding bool
+	// sawCordon means that Run has seen the Node cordoned.
+	sawCordon bool
 
 	// pods is sorted by name and includes those that have gone.
 	pods  []*pod
@@ -49,8 +50,9 @@ type view struct {
 	orphaned map[types.NamespacedName]bool
 	// attachments is nil until VolumeAttachments have been read.
 	attachments map[string]*storagev1.VolumeAttachment
-	claims      map[types.NamespacedName]volume
-	// unreadable holds, by kind, why objects cannot be read now.
+	// claims gives the volume that each PersistentVolumeClaim is bound to.
+	claims map[types.NamespacedName]volume
+	// unreadable says, by kind, why objects cannot be read now.
 	unreadable map[string]error
 }
 
@@ -106,7 +108,11 @@ func (v *view) applyPods(change kube.Change[*corev1.Pod]) {
 			p = &pod{Pod: object}
 			v.byUID[object.UID] = p
 			at, _ := slices.BinarySearchFunc(v.pods, p, func(a, b *pod) int {
-				return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), a.CreationTimestamp.Compare(b.CreationTimestamp.Time))
+				return cmp.Or(
+					cmp.Compare(a.Namespace, b.Namespace),
+					cmp.Compare(a.Name, b.Name),
+					a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
+				)
 			})
 			v.pods = slices.Insert(v.pods, at, p)
 		}
@@ -186,11 +192,14 @@ func (v *view) unreachable() bool {
 	})
 }
 
+// cutOff reports whether the caller has said, one way or the other, not to wait for the kubelet.
 func (v *view) cutOff() bool {
-	return v.target.KubeletCutOff || v.IgnoreUnreachable && v.unreachable()
+	givenUp := v.IgnoreUnreachable && v.unreachable()
+	return v.target.KubeletCutOff || givenUp
 }
 
-func (v *view) uncordoned() bool { return v.holding && !v.node.Spec.Unschedulable }
+// uncordoned reports whether somebody has taken away the cordon during Run.
+func (v *view) uncordoned() bool { return v.sawCordon && !v.node.Spec.Unschedulable }
 
 func (v *view) nodeObject() string { return "Node " + v.target.Node }
 

@@ -58,7 +58,8 @@ func (v *view) volumeBlockers() (blockers []Blocker) {
 		for _, claim := range kube.Claims(p.Pod) {
 			bound := v.claims[claim]
 			for _, name := range []string{bound.name, string(bound.statusName)} {
-				if name != "" && (users[name] == nil || p.keepsVolumes) {
+				wins := users[name] == nil || p.keepsVolumes
+				if name != "" && wins {
 					users[name] = p
 				}
 			}

@@ -99,7 +99,8 @@ func (s *scanner) addEtcdJSON(pos int, v *jsonValue) error {
 	s.recognised = true
 	if errors.Is(err, errRounded) {
 		s.into.etcd.problems = append(s.into.etcd.problems,
-			"the IDs in "+s.file+" were rounded by a tool that reads numbers as floats, such as jq before 1.7; save etcdctl's output unchanged")
+			"the IDs in "+s.file+" were rounded by a tool that reads numbers as floats, such as jq before 1.7; "+
+				"save etcdctl's output unchanged")
 	} else if err != nil {
 		return s.truncated(pos, what)
 	}

@@ -174,7 +174,8 @@ func (s *scanner) addJSONObjects(pos int, v *jsonValue) error {
 func (s *scanner) addState(pos int, raw []byte) error {
 	var version struct{ Version int }
 	if json.Unmarshal(raw, &version) == nil && (version.Version < 1 || version.Version > plan.StateVersion) {
-		return s.errorAt(pos, "the saved state has format version %d, and this release reads up to version %d", version.Version, plan.StateVersion)
+		return s.errorAt(pos, "the saved state has format version %d, and this release reads up to version %d",
+			version.Version, plan.StateVersion)
 	}
 	var saved plan.State
 	if err := json.Unmarshal(raw, &saved); err != nil {

@@ -60,7 +60,8 @@ func (f *Files) inventory(etcd plan.Etcd, target string) ([]plan.Host, error) {
 		}
 	}
 	if len(best) > 1 {
-		return nil, fmt.Errorf("the Machines of both %s and %s could be this cluster's; save only one cluster's, with -l %s=NAME", best[0], best[1], clusterv1.ClusterNameLabel)
+		return nil, fmt.Errorf("the Machines of both %s and %s could be this cluster's; save only one cluster's, with -l %s=NAME",
+			best[0], best[1], clusterv1.ClusterNameLabel)
 	}
 	return capi.Hosts(clusters[best[0]]), nil
 }
