@@ -17,8 +17,10 @@ type pod struct {
 	*corev1.Pod
 	verdict
 	gone bool
-	// recorded means that the record has been consulted, and has set returned.
-	recorded, returned bool
+	// returned means that the pod came back to the cordoned Node and is left there.
+	returned bool
+	// recorded means that returned has been worked out from the record.
+	recorded bool
 
 	inFlight, evicted bool
 	sentAt            time.Time
@@ -39,9 +41,9 @@ func (p *pod) overdue(now time.Time, by time.Duration) bool {
 	return by >= 0 && p.DeletionTimestamp != nil && now.Sub(p.DeletionTimestamp.Time) > by
 }
 
-// heldByFinalizers reports whether the kubelet has done its part, which it
+// onlyFinalizersLeft reports whether the kubelet has done its part, which it
 // shows by cutting the grace period to zero.
-func (p *pod) heldByFinalizers() bool {
+func (p *pod) onlyFinalizersLeft() bool {
 	return len(p.Finalizers) > 0 && p.DeletionGracePeriodSeconds != nil && *p.DeletionGracePeriodSeconds == 0
 }
 
@@ -85,11 +87,13 @@ func (p *pod) canReturn() bool {
 	}
 	// Not Toleration.ToleratesTaint, whose signature differs in later k8s.io/api.
 	tolerant := slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool {
-		return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) &&
-			(t.Key == "" || t.Key == corev1.TaintNodeUnschedulable) &&
-			(t.Operator == corev1.TolerationOpExists || t.Value == "")
+		effect := t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule
+		key := t.Key == "" || t.Key == corev1.TaintNodeUnschedulable
+		value := t.Operator == corev1.TolerationOpExists || t.Value == ""
+		return effect && key && value
 	})
-	return tolerant || slices.ContainsFunc(p.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return manages(e, "nodeName") })
+	pinned := slices.ContainsFunc(p.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return manages(e, "nodeName") })
+	return tolerant || pinned
 }
 
 func manages(entry metav1.ManagedFieldsEntry, field string) bool {
@@ -104,17 +108,6 @@ func (p *pod) emptyDirs() (names []string) {
 	for i := range p.Spec.Volumes {
 		if volume := &p.Spec.Volumes[i]; volume.EmptyDir != nil {
 			names = append(names, volume.Name)
-		}
-	}
-	return names
-}
-
-func (p *pod) claims() (names []types.NamespacedName) {
-	for _, volume := range p.Spec.Volumes {
-		if claim := volume.PersistentVolumeClaim; claim != nil {
-			names = append(names, types.NamespacedName{Namespace: p.Namespace, Name: claim.ClaimName})
-		} else if volume.Ephemeral != nil {
-			names = append(names, types.NamespacedName{Namespace: p.Namespace, Name: p.Name + "-" + volume.Name})
 		}
 	}
 	return names
