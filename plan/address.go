@@ -34,7 +34,7 @@ func (op *Operation) hadPeer(s *seat) bool {
 	if op == nil {
 		return false
 	}
-	if was, is := stem(op.MemberName), stem(s.Name); was != "" && is != "" && !strings.EqualFold(was, is) {
+	if was, is := address.MemberStem(op.MemberName), address.MemberStem(s.Name); was != "" && is != "" && !strings.EqualFold(was, is) {
 		return false
 	}
 	return slices.ContainsFunc(op.peers(), func(p peer) bool { return slices.Contains(s.peers, p) })
@@ -63,18 +63,8 @@ func (h *Host) serves(e Endpoint) bool {
 
 // baseName is the name of the host that the member is named after.
 func (v *view) baseName(s *seat) string {
-	if base := stem(s.Name); base != "" && v.Traits.SuffixedNames {
+	if base := address.MemberStem(s.Name); base != "" && v.Traits.SuffixedNames {
 		return base
 	}
 	return s.Name
-}
-
-// stem strips exactly one "-" and 8 hex digits. It returns "" if there is no such suffix.
-func stem(name string) string {
-	const digits = 8
-	i := len(name) - digits - 1
-	if i < 1 || name[i] != '-' || strings.Trim(name[i+1:], "0123456789abcdefABCDEF") != "" {
-		return ""
-	}
-	return name[:i]
 }

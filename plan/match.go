@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/offramp/offramp/internal/address"
 )
 
 // Match ties a member to the host that runs it.
@@ -125,7 +127,7 @@ func (v *view) named(s *seat, h *Host) bool {
 	if strings.EqualFold(s.Name, cmp.Or(h.MemberName, h.nodeName())) {
 		return v.ownsMembers || s.on(h) // The names in somebody else's etcd may be like ours by chance.
 	}
-	return v.Traits.SuffixedNames && strings.EqualFold(stem(s.Name), h.nodeName()) && s.on(h)
+	return v.Traits.SuffixedNames && strings.EqualFold(address.MemberStem(s.Name), h.nodeName()) && s.on(h)
 }
 
 func (v *view) settleByIdentity(s *seat, c leads) {
@@ -216,7 +218,7 @@ func (v *view) namedForAnother(s *seat, h *Host) bool {
 	if s.Name == "" || v.removalOf(h).hadPeer(s) {
 		return false
 	}
-	suffixed := v.Traits.SuffixedNames && stem(s.Name) != ""
+	suffixed := v.Traits.SuffixedNames && address.MemberStem(s.Name) != ""
 	return h.MemberName != "" || suffixed || v.some(func(other *seat) bool { return slices.Contains(other.by, ByName) })
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/offramp/offramp/internal/address"
 )
 
 // removal is a view with one target.
@@ -89,7 +91,7 @@ func (r *removal) findHostless() {
 	if r.seat = r.seatByID(r.op.Member); r.seat != nil || !r.ownsMembers {
 		return
 	}
-	name := cmp.Or(r.op.Host, stem(r.op.MemberName), r.op.MemberName)
+	name := cmp.Or(r.op.Host, address.MemberStem(r.op.MemberName), r.op.MemberName)
 	for s := range r.all() {
 		named := name != "" && (strings.EqualFold(s.Name, name) || strings.EqualFold(r.baseName(s), name))
 		// What works at the address of a stopped host belongs to a new one.
@@ -121,7 +123,7 @@ func (r *removal) superseded() bool { return r.host == nil && r.hostNamed(r.op.H
 
 // resembles reports whether the host has the name or the address of the operation's member.
 func (op *Operation) resembles(h Host) bool {
-	return strings.EqualFold(h.nodeName(), cmp.Or(stem(op.MemberName), op.MemberName)) ||
+	return strings.EqualFold(h.nodeName(), cmp.Or(address.MemberStem(op.MemberName), op.MemberName)) ||
 		slices.ContainsFunc(op.peers(), func(p peer) bool { return h.has(p.host) })
 }
 

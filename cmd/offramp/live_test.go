@@ -16,6 +16,7 @@ import (
 	"github.com/offramp/offramp/internal/testing/capitest"
 	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/internal/testing/relay"
+	"github.com/offramp/offramp/internal/testing/tool"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"
 )
@@ -269,7 +270,7 @@ func TestFromALaptop(t *testing.T) {
 // BenchmarkFrozenMember is how long it takes to learn that one member of three is
 // frozen, with default timeouts.
 func BenchmarkFrozenMember(b *testing.B) {
-	etcdctl, err := etcdtest.Tool("etcdctl")
+	etcdctl, err := tool.Find("etcdctl")
 	must(b, err)
 	l := newLab(b, kubetest.New(b, kubetest.Options{}), "kubeadm", startEtcd(b, "kubeadm", 3))
 	l.flags = slices.DeleteFunc(l.flags, func(flag string) bool { return strings.HasPrefix(flag, "--probe-timeout") })

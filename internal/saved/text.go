@@ -20,14 +20,15 @@ func readText(r io.Reader, size, limit int64) ([]byte, error) {
 	if size > limit {
 		return nil, errTooLarge
 	}
-	text, err := io.ReadAll(io.LimitReader(in, limit+1))
-	if err != nil {
+	// A buffer of the file's size halves the peak memory of one that has to grow.
+	text := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	if _, err := text.ReadFrom(io.LimitReader(in, limit+1)); err != nil {
 		return nil, err
 	}
-	if int64(len(text)) > limit {
+	if int64(text.Len()) > limit {
 		return nil, errTooLarge
 	}
-	return unpaste(text), nil
+	return unpaste(text.Bytes()), nil
 }
 
 var terminalCode = regexp.MustCompile(`\x1b(\[[0-9;?]*[A-Za-z]|\][^\a\n]*\a)`)

@@ -34,7 +34,7 @@ func (s *scene) remover(config *rest.Config) *remover {
 	s.Cleanup(func() { s.check(api.Close()) })
 	adapter := kubeadm.New()
 	// A redial leaves these tunnels alone, so they go dead with the host that they pass through.
-	tunnel, err := portforward.New(config, portforward.For(adapter.Name()))
+	tunnel, err := portforward.New(config, portforward.Target{})
 	s.check(err)
 	members, err := etcd.New(etcd.Config{Tunnel: tunnel, TLS: s.EtcdTLS})
 	s.check(err)

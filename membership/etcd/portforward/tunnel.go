@@ -35,31 +35,21 @@ type Target struct {
 	// Namespace defaults to kube-system.
 	Namespace string
 	// Proxy, if set, is the label selector of pods that each relay Port to the
-	// etcd of their own Node.
+	// etcd of their own Node, where etcd has no pod.
 	Proxy string
 	// Port defaults to 2379.
 	Port int
 }
 
-// For returns the usual target of the distro that an adapter's Name gives. k3s
-// has no etcd pod, so its target is the etcd-proxy DaemonSet that Cluster API's
-// k3s provider installs.
-func For(distro string) Target {
-	if distro == "k3s" {
-		return Target{Proxy: "app=etcd-proxy"}
-	}
-	return Target{}
-}
-
 // Tunnel opens connections to the etcd of one cluster's Nodes. It is safe for
-// concurrent use, and holds nothing that needs closing.
+// concurrent use, and has nothing that needs closing.
 type Tunnel struct {
 	target   Target
 	upgrader *upgrader
 	core     corev1client.CoreV1Interface
 }
 
-// New returns a Tunnel through the API server of config. It makes no request.
+// New returns a Tunnel through the API server of config. It makes no call.
 func New(config *rest.Config, target Target) (*Tunnel, error) {
 	if err := kube.Check(config); err != nil {
 		return nil, fmt.Errorf("port-forward: %w", err)

@@ -185,7 +185,7 @@ func echo(t *testing.T, conn net.Conn, size int) {
 
 func TestCarriesBytesToTheEtcdPod(t *testing.T) {
 	overBoth(t, func(t *testing.T, s *server) {
-		echo(t, s.mustDial(t, portforward.For("rke2")), 1<<20)
+		echo(t, s.mustDial(t, targets["rke2"]), 1<<20)
 		want := map[bool]string{true: "GET", false: "POST"}[s.webSocket] + " kube-system/etcd-cp-1:2379"
 		if got := s.last.Load(); got != want {
 			t.Errorf("forwarded %v, want %s", got, want)
@@ -224,7 +224,7 @@ func TestFindsTheProxyPod(t *testing.T) {
 	s := newServer(t, true)
 	now := metav1.Now()
 	s.pods = []corev1.Pod{proxyPod("old", corev1.PodRunning, &now), proxyPod("new", corev1.PodRunning, nil), proxyPod("failed", corev1.PodFailed, nil)}
-	echo(t, s.mustDial(t, portforward.For("k3s")), 10)
+	echo(t, s.mustDial(t, targets["k3s"]), 10)
 	if got := s.last.Load(); got != "GET kube-system/new:2379" {
 		t.Errorf("forwarded %v", got)
 	}
@@ -233,7 +233,7 @@ func TestFindsTheProxyPod(t *testing.T) {
 	}
 
 	s.pods = s.pods[2:]
-	if _, err := s.dial(t.Context(), t, portforward.For("k3s")); err == nil || !strings.Contains(err.Error(), "no pod in kube-system that matches app=etcd-proxy") {
+	if _, err := s.dial(t.Context(), t, targets["k3s"]); err == nil || !strings.Contains(err.Error(), "no pod in kube-system that matches app=etcd-proxy") {
 		t.Errorf("with no running proxy: %v", err)
 	}
 }
@@ -252,7 +252,7 @@ func TestOnlyTheEtcdPodsRefusalIsConclusive(t *testing.T) {
 			overBoth(t, func(t *testing.T, s *server) {
 				s.pods = []corev1.Pod{proxyPod("proxy", corev1.PodRunning, nil)}
 				s.Dial = func(_, _, _ string) (net.Conn, error) { return nil, errors.New(c.message) }
-				conn := s.mustDial(t, portforward.For(c.distro))
+				conn := s.mustDial(t, targets[c.distro])
 				_, readErr := conn.Read(make([]byte, 1))
 				_, writeErr := conn.Write([]byte("hello"))
 				for _, err := range []error{readErr, writeErr} {
@@ -288,7 +288,7 @@ func TestFailedDials(t *testing.T) {
 			return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 		}
 		for _, distro := range []string{"kubeadm", "k3s"} {
-			if _, err := s.dial(t.Context(), t, portforward.For(distro)); err == nil || errors.Is(err, syscall.ECONNREFUSED) {
+			if _, err := s.dial(t.Context(), t, targets[distro]); err == nil || errors.Is(err, syscall.ECONNREFUSED) {
 				t.Errorf("%s: got %v, want an error that does not blame etcd", distro, err)
 			}
 		}
@@ -357,7 +357,7 @@ func TestCancelInterruptsEveryStage(t *testing.T) {
 				s.sockets.Add(1)
 				return &countedConn{Conn: near, open: &s.sockets}, nil
 			}
-			if _, err := s.dial(ctx, t, portforward.For(distro)); !errors.Is(err, context.Canceled) {
+			if _, err := s.dial(ctx, t, targets[distro]); !errors.Is(err, context.Canceled) {
 				t.Errorf("got %v", err)
 			}
 		})
@@ -391,3 +391,6 @@ func TestBadInput(t *testing.T) {
 		}
 	}
 }
+
+// targets has the distros whose etcd is not the static pod.
+var targets = map[string]portforward.Target{"k3s": {Proxy: "app=etcd-proxy"}}

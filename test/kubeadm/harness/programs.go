@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/offramp/offramp/internal/testing/kubetest"
-	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
+	"github.com/offramp/offramp/internal/testing/tool"
 )
 
 const (
@@ -54,12 +54,12 @@ func findPrograms() (map[string]string, error) {
 func findProgram(name string) (string, error) {
 	switch name {
 	case "etcd":
-		return etcdtest.Tool("etcd-3.6")
+		return tool.Find("etcd-3.6")
 	case "offramp":
 		if path := os.Getenv("OFFRAMP_BIN"); path != "" {
 			return exec.LookPath(path)
 		}
-		return etcdtest.Tool(name)
+		return tool.Find(name)
 	}
 	return kubetest.Binary(name)
 }
