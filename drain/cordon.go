@@ -65,7 +65,7 @@ func (j *job) uncordon(ctx context.Context) (bool, error) {
 		if err := j.readNode(ctx); err != nil || j.node == nil {
 			return false, err
 		}
-		if _, found := j.node.Annotations[Annotation]; !found {
+		if _, found := j.node.Annotations[recordAnnotation]; !found {
 			return false, nil
 		}
 		r, err := readRecord(j.node)
@@ -95,7 +95,7 @@ func (j *job) patchNode(ctx context.Context, annotation *string, cordoned bool) 
 		} `json:"spec"`
 	}
 	patch.Metadata.ResourceVersion = j.node.ResourceVersion
-	patch.Metadata.Annotations = map[string]*string{Annotation: annotation}
+	patch.Metadata.Annotations = map[string]*string{recordAnnotation: annotation}
 	patch.Spec.Unschedulable = cordoned
 	data, err := json.Marshal(patch)
 	if err != nil {

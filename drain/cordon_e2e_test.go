@@ -101,7 +101,7 @@ func TestNodeDeletedDuringRun(t *testing.T) {
 func TestAnUnknownRecordChangesNothing(t *testing.T) {
 	s := newScene(t)
 	s.add("web")
-	s.patchNode(`{"spec":{"unschedulable":true},"metadata":{"annotations":{"` + drain.Annotation + `":"{\"version\":2}"}}}`)
+	s.patchNode(`{"spec":{"unschedulable":true},"metadata":{"annotations":{"` + "offramp.io/drain" + `":"{\"version\":2}"}}}`)
 	_, passErr := s.drainer(drain.Options{}).Pass(s.ctx, s.target)
 	_, abortErr := s.drainer(drain.Options{}).Abort(s.ctx, s.target)
 	for _, err := range []error{passErr, abortErr} {

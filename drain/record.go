@@ -13,13 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Annotation keeps the drain's record on a Node, as JSON with a format version:
+// recordAnnotation keeps the drain's record on a Node, as JSON with a format version:
 // whose cordon it is, when each phase began, and which pods came back.
-const Annotation = "offramp.io/drain"
+const recordAnnotation = "offramp.io/drain"
 
-// ErrAnnotation is wrapped by the error for an [Annotation] that cannot be read. Trying
+// ErrAnnotation is wrapped by the error for an annotation offramp.io/drain that cannot be read. Trying
 // again does not help.
-var ErrAnnotation = errors.New("annotation " + Annotation)
+var ErrAnnotation = errors.New("annotation " + recordAnnotation)
 
 const (
 	recordVersion = 1
@@ -61,7 +61,7 @@ func shorten[S string | types.UID](uid S) shortID { return shortID(crc32.Checksu
 // record. The annotation outlives kubectl uncordon, so it counts only while
 // managed fields agree on who cordoned.
 func readRecord(node *corev1.Node) (record, error) {
-	text, found := node.Annotations[Annotation]
+	text, found := node.Annotations[recordAnnotation]
 	if !found || !node.Spec.Unschedulable {
 		return record{}, nil
 	}

@@ -185,7 +185,7 @@ func TestBadInput(t *testing.T) {
 		return err
 	}
 	damaged := savedWith()
-	damaged.Node.Spec.Unschedulable, damaged.Node.Annotations = true, map[string]string{drain.Annotation: "yes"}
+	damaged.Node.Spec.Unschedulable, damaged.Node.Annotations = true, map[string]string{"offramp.io/drain": "yes"}
 	_, noConfig := drain.New(nil, drain.Options{})
 	for want, err := range map[string]error{
 		"no rest.Config":         noConfig,

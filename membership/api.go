@@ -92,7 +92,7 @@ func (a *API) Client() kubernetes.Interface { return a.client }
 func (a *API) Config() *rest.Config { return a.config }
 
 // Store returns the record's default place, a Lease in this cluster's kube-system.
-func (a *API) Store() Store { return NewLeaseStore(apiLeases{a}, RecordName) }
+func (a *API) Store() Store { return NewLeaseStore(apiLeases{a}, kube.RecordName) }
 
 // Close closes the connections that [Connect] opened.
 func (a *API) Close() error {
@@ -194,7 +194,7 @@ func (a *API) DeleteNode(ctx context.Context, name string, uid types.UID) error 
 // apiLeases gives the record's calls the same deadlines and redials.
 type apiLeases struct{ api *API }
 
-func (l apiLeases) leases() Leases { return l.api.client.CoordinationV1().Leases(RecordNamespace) }
+func (l apiLeases) leases() Leases { return l.api.client.CoordinationV1().Leases(kube.RecordNamespace) }
 
 func (l apiLeases) Get(ctx context.Context, name string, o metav1.GetOptions) (*coordinationv1.Lease, error) {
 	return send(ctx, l.api, smallRead, func(ctx context.Context) (*coordinationv1.Lease, error) { return l.leases().Get(ctx, name, o) })

@@ -10,13 +10,14 @@ import (
 
 	"github.com/offramp/offramp/adapters/k3s"
 	"github.com/offramp/offramp/adapters/kubeadm"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
 func node(name, providerID, address string) corev1.Node {
 	return corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{membership.ControlPlaneLabel: ""}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{kube.ControlPlaneLabel: ""}},
 		Spec:       corev1.NodeSpec{ProviderID: providerID},
 		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address}}},
 	}

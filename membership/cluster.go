@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/internal/kube"
 )
 
 // Cluster is the Kubernetes API of the cluster that hosts leave. [*API] implements it.
@@ -49,9 +50,9 @@ type Cluster interface {
 func ControlPlaneNodes(ctx context.Context, cluster Cluster) ([]corev1.Node, error) {
 	// A selector cannot say "or", so these three split the Nodes between them.
 	return listNodes(ctx, cluster, []metav1.ListOptions{
-		{LabelSelector: ControlPlaneLabel},
-		{LabelSelector: EtcdLabel + ",!" + ControlPlaneLabel},
-		{LabelSelector: masterLabel + ",!" + ControlPlaneLabel + ",!" + EtcdLabel},
+		{LabelSelector: kube.ControlPlaneLabel},
+		{LabelSelector: kube.EtcdLabel + ",!" + kube.ControlPlaneLabel},
+		{LabelSelector: kube.MasterLabel + ",!" + kube.ControlPlaneLabel + ",!" + kube.EtcdLabel},
 	})
 }
 

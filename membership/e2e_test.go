@@ -16,6 +16,7 @@ import (
 
 	"github.com/offramp/offramp/adapters/k3s"
 	"github.com/offramp/offramp/internal/k3sfamily"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
@@ -76,7 +77,7 @@ func testRecord(t *testing.T, api *membership.API) {
 	}
 
 	_, err = leases.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
-		Name: "newer", Annotations: map[string]string{membership.RecordAnnotation: `{"version":3}`},
+		Name: "newer", Annotations: map[string]string{kube.RecordAnnotation: `{"version":3}`},
 	}}, metav1.CreateOptions{})
 	must(t, err)
 	r := membership.Remover{Adapter: k3s.New(), Cluster: api, Store: membership.NewLeaseStore(leases, "newer"), NodesOnly: true}
@@ -97,7 +98,7 @@ func testForeignLease(t *testing.T, api *membership.API) {
 	_, err = membership.NewLeaseStore(leases, "made-ahead").Save(t.Context(), plan.Record{Operations: []plan.Operation{{Kind: plan.Removal, Phase: plan.Claimed, Host: "cp-1"}}}, version)
 	must(t, err)
 	lease, err := leases.Get(t.Context(), "made-ahead", metav1.GetOptions{})
-	if must(t, err); lease.Labels["owner"] != "chart" || lease.Annotations["note"] != "keep" || lease.Annotations[membership.RecordAnnotation] == "" {
+	if must(t, err); lease.Labels["owner"] != "chart" || lease.Annotations["note"] != "keep" || lease.Annotations[kube.RecordAnnotation] == "" {
 		t.Errorf("the Lease is now %v", lease.ObjectMeta)
 	}
 }

@@ -7,25 +7,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
-
-// The labels by which control-plane Nodes are found.
-const (
-	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
-	EtcdLabel         = "node-role.kubernetes.io/etcd"
-	// masterLabel is the older name of ControlPlaneLabel.
-	masterLabel = "node-role.kubernetes.io/master"
-)
-
-// RequestAnnotation goes on a Node beside the distro's removal annotation. It says which
-// member that was meant for, so that one restored from a snapshot stands out.
-const RequestAnnotation = "offramp.io/removal-request"
 
 // machineAnnotation is put on Nodes by Cluster API.
 const machineAnnotation = "cluster.x-k8s.io/machine"
 
-// binding is the value of [RequestAnnotation].
+// binding is the value of the annotation offramp.io/removal-request.
 type binding struct {
 	Version   int            `json:"version"`
 	ClusterID plan.ClusterID `json:"clusterID,omitempty"`
@@ -38,8 +27,8 @@ const bindingVersion = 1
 // HostOf returns what any distro's Node says of its host. An [Adapter] adds the rest:
 // whether it runs etcd, what its member is called, and which finalizers are the distro's.
 func HostOf(node *corev1.Node) plan.Host {
-	_, controlPlane := node.Labels[ControlPlaneLabel]
-	_, master := node.Labels[masterLabel]
+	_, controlPlane := node.Labels[kube.ControlPlaneLabel]
+	_, master := node.Labels[kube.MasterLabel]
 	h := plan.Host{
 		Name:          node.Name,
 		NodeName:      node.Name,
@@ -72,7 +61,7 @@ func HostOf(node *corev1.Node) plan.Host {
 	}
 	var b binding
 	// A Node restored under a new UID is not the one that was annotated.
-	if text := node.Annotations[RequestAnnotation]; text != "" && json.Unmarshal([]byte(text), &b) == nil && b.NodeUID == node.UID {
+	if text := node.Annotations[kube.RequestAnnotation]; text != "" && json.Unmarshal([]byte(text), &b) == nil && b.NodeUID == node.UID {
 		h.Node.RequestedFor = b.Member
 	}
 	return h

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -51,14 +52,14 @@ func (d *driver) annotations(step plan.Step) (Annotations, error) {
 	case !requests:
 		return nil, apierrors.NewBadRequest("the " + d.seen.adapter.Name() + " adapter declares removal by request, but is not a Requester")
 	}
-	annotations := Annotations{RequestAnnotation: nil}
+	annotations := Annotations{kube.RequestAnnotation: nil}
 	if step.Kind == plan.WithdrawRequest {
 		maps.Copy(annotations, requester.Withdraw())
 		return annotations, nil
 	}
 	encoded, err := json.Marshal(binding{bindingVersion, d.seen.state.Etcd.ClusterID, step.Member, types.UID(host.Node.UID)})
 	value := string(encoded)
-	annotations[RequestAnnotation] = &value
+	annotations[kube.RequestAnnotation] = &value
 	maps.Copy(annotations, requester.Request())
 	return annotations, err
 }

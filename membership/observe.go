@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/plan"
 )
@@ -150,7 +151,7 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 // checkDistro refuses an adapter that is not the cluster's. Its traits would be wrong, and
 // with them every rule that depends on how the distro behaves.
 func (r *Remover) checkDistro(o *observation, nodes []corev1.Node) error {
-	hasServers := slices.ContainsFunc(nodes, func(n corev1.Node) bool { _, etcd := n.Labels[EtcdLabel]; return etcd || HostOf(&n).APIServer })
+	hasServers := slices.ContainsFunc(nodes, func(n corev1.Node) bool { return kube.IsServer(n.Labels) })
 	recognised := o.description.Recognised || slices.ContainsFunc(nodes, func(n corev1.Node) bool { return o.adapter.Recognises(&n) })
 	// A guess at the distro proves nothing against NodesOnly, and with no Nodes nothing is done.
 	guessed := r.Adapter == nil && len(nodes) == 0

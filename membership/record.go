@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -33,7 +34,7 @@ func (d *driver) store(ctx context.Context, p plan.Plan) (_ plan.Plan, stored bo
 
 func recordFailure(err error) plan.Attempt {
 	a := failed(plan.Step{}, plan.Refused, err.Error())
-	a.Why.Object = plan.Object{Kind: "Lease", Name: RecordName}
+	a.Why.Object = plan.Object{Kind: "Lease", Name: kube.RecordName}
 	if errors.Is(err, errUnreadable) {
 		a.Outcome = plan.Unreadable
 	} else if transient(err) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/internal/k3sfamily"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
@@ -201,7 +202,7 @@ func TestRequestIsBoundAndWithdrawn(t *testing.T) {
 	step(t, r, req, plan.Wait, plan.AwaitingRemoval)
 	// This value is stored in clusters, so it must stay readable.
 	want := `{"version":1,"clusterID":"5d1c0a7e9b3f2c44","member":"` + c.ID("cp-3").String() + `","nodeUID":"` + string(c.Node("cp-3").UID) + `"}`
-	if got := c.Node("cp-3").Annotations[membership.RequestAnnotation]; got != want || membership.HostOf(c.Node("cp-3")).Node.RequestedFor != c.ID("cp-3") {
+	if got := c.Node("cp-3").Annotations[kube.RequestAnnotation]; got != want || membership.HostOf(c.Node("cp-3")).Node.RequestedFor != c.ID("cp-3") {
 		t.Errorf("the request is bound as %s, want %s", got, want)
 	}
 	c.Freeze("cp-2")

@@ -12,14 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
-)
-
-// Where the record is kept by default, and the annotation of the Lease that holds it.
-const (
-	RecordNamespace  = metav1.NamespaceSystem
-	RecordName       = "offramp"
-	RecordAnnotation = "offramp.io/record"
 )
 
 // ErrConflict is returned by [Store.Save] when the record has changed since it was loaded.
@@ -64,7 +58,7 @@ type leaseStore struct {
 // no record in it, holds an empty one.
 func DecodeRecord(lease *coordinationv1.Lease) (plan.Record, error) {
 	var record plan.Record
-	text, found := lease.Annotations[RecordAnnotation]
+	text, found := lease.Annotations[kube.RecordAnnotation]
 	if !found {
 		return record, nil
 	}
@@ -115,7 +109,7 @@ func (s *leaseStore) write(ctx context.Context, record string, version Version) 
 		}
 	}
 	lease.ResourceVersion = string(version)
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, RecordAnnotation, record)
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, kube.RecordAnnotation, record)
 	for _, owner := range s.owners {
 		if !slices.ContainsFunc(lease.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == owner.UID }) {
 			lease.OwnerReferences = append(lease.OwnerReferences, owner)

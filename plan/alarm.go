@@ -1,27 +1,6 @@
 package plan
 
-import (
-	"cmp"
-	"fmt"
-	"regexp"
-	"strconv"
-	"sync"
-)
-
-// The spacing differs between etcd releases, and a member ID of zero is left out.
-var alarmText = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:memberID:\s*(\d+)\s+)?\balarm:\s*([A-Z]+)\b`) })
-
-// ParseAlarms finds the alarms in text that etcd wrote: the errors of a status
-// response, or the output of "etcdctl alarm list".
-func ParseAlarms(text string) []Alarm {
-	var alarms []Alarm
-	for _, found := range alarmText().FindAllStringSubmatch(text, -1) {
-		if id, err := strconv.ParseUint(cmp.Or(found[1], "0"), 10, 64); err == nil {
-			alarms = append(alarms, Alarm{Member: MemberID(id), Kind: AlarmKind(found[2])})
-		}
-	}
-	return alarms
-}
+import "fmt"
 
 func (a Alarm) String() string {
 	if a.Member == 0 {

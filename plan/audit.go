@@ -1,6 +1,10 @@
 package plan
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/offramp/offramp/internal/words"
+)
 
 // Report is the result of an [Audit].
 type Report struct {
@@ -44,7 +48,7 @@ func Audit(state State, policy Policy) (Report, error) {
 		o = v.checkStanding()
 		report.Message = "quorum holds, with no failure to spare"
 		if spare := p.Before.Spare(); spare > 0 {
-			report.Message = fmt.Sprintf("quorum holds, with %s to spare", count(spare, "failure"))
+			report.Message = fmt.Sprintf("quorum holds, with %s to spare", words.Count(spare, "failure"))
 		}
 	}
 	if o != nil {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/offramp/offramp/internal/words"
 )
 
 // finalizerPatience is how long the distro's own handlers, which also clean up after
@@ -52,5 +54,5 @@ func (r *removal) awaitDependants(step Step) *obstacle {
 			break
 		}
 	}
-	return wait(DependantsNotMoved, hostObject(blocker), fmt.Sprintf("still joined through %s: %s", r.name(), few(names)), step.String())
+	return wait(DependantsNotMoved, hostObject(blocker), fmt.Sprintf("still joined through %s: %s", r.name(), words.Few(names, 5)), step.String())
 }

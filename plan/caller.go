@@ -3,6 +3,8 @@ package plan
 import (
 	"fmt"
 	"strings"
+
+	"github.com/offramp/offramp/internal/words"
 )
 
 // The rules in this file keep a removal within what its caller has agreed to, and is able to see through.
@@ -32,7 +34,7 @@ func (r *removal) checkConfirmed() *obstacle {
 	case r.seat != nil && r.seat.ID != agreed.Member:
 		change = "it would now take " + r.seat.String()
 	case r.votes() && r.promised().Voters < agreed.Voters:
-		change = fmt.Sprintf("it would now leave %s, not %d", count(r.promised().Voters, "voter"), agreed.Voters)
+		change = fmt.Sprintf("it would now leave %s, not %d", words.Count(r.promised().Voters, "voter"), agreed.Voters)
 	default:
 		return nil
 	}

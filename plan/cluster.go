@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/offramp/offramp/internal/address"
+	"github.com/offramp/offramp/internal/words"
 )
 
 // The rules in this file refuse a member list that is not shown to be that of these hosts.
@@ -42,7 +43,7 @@ func (v *view) checkAddressesAgree() *obstacle {
 		return nil
 	}
 	return blocked(DifferentCluster, Object{},
-		fmt.Sprintf("these Nodes and this etcd are not shown to be one cluster: %d of %s are at an address of theirs", ours, count(len(v.seats), "member")),
+		fmt.Sprintf("these Nodes and this etcd are not shown to be one cluster: %d of %s are at an address of theirs", ours, words.Count(len(v.seats), "member")),
 		"check that the kubeconfig and the etcd endpoints are those of one cluster")
 }
 
@@ -76,7 +77,7 @@ func (v *view) checkNoneLeftOut() *obstacle {
 	}
 	return wait(EvidenceConflicts, hostObject(leftOut[0]),
 		fmt.Sprintf("etcd lists only %s, and none for %s, which Kubernetes shows working; this may be a server that restarted alone",
-			count(voters, "voter"), few(leftOut)),
+			words.Count(voters, "voter"), words.Few(leftOut, 5)),
 		"if those members were removed, wait a minute or stop their hosts; if not, give their etcd endpoints too")
 }
 

@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"fmt"
+
+	"github.com/offramp/offramp/internal/words"
 )
 
 func (v *view) checkOneCluster() *obstacle {
@@ -58,7 +60,7 @@ func (v *view) checkLinearizable() *obstacle {
 	switch {
 	case !q.metBy(answering + q.Unproven):
 		return blocked(QuorumLost, Object{},
-			fmt.Sprintf("quorum is lost: %d of %s answer, and %d are needed", answering, count(q.Voters, "voter"), q.Needed),
+			fmt.Sprintf("quorum is lost: %d of %s answer, and %d are needed", answering, words.Count(q.Voters, "voter"), q.Needed),
 			"bring the silent members back; only if that is impossible, follow the distro's etcd disaster recovery procedure")
 	case q.Unproven > 0:
 		s := v.find(unprovenVoter)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"go/build"
 	"os"
-	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -105,14 +104,6 @@ func TestMemberIDsAreHex(t *testing.T) {
 	}
 }
 
-func TestParseAlarms(t *testing.T) {
-	got := plan.ParseAlarms("etcdserver: no leader\nmemberID:17122539358216495143 alarm:NOSPACE \nmemberID:7  alarm:CORRUPT\nalarm:CORRUPT ")
-	want := []plan.Alarm{{Member: 17122539358216495143, Kind: plan.NoSpace}, {Member: 7, Kind: plan.Corrupt}, {Kind: plan.Corrupt}}
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("got %v", got)
-	}
-}
-
 func TestInvalidStateIsAnError(t *testing.T) {
 	for want, spoil := range map[string]func(*plan.State){
 		"listed twice":   func(s *plan.State) { s.Etcd.Members[1].ID = 1 },
@@ -145,13 +136,13 @@ func TestZeroStatePermitsNothing(t *testing.T) {
 
 func TestImportsOnlyPureStandardLibrary(t *testing.T) {
 	const internal = "github.com/offramp/offramp/internal/"
-	for _, dir := range []string{".", "../internal/address", "../internal/spelling"} {
+	for _, dir := range []string{".", "../internal/address", "../internal/words"} {
 		pkg, err := build.ImportDir(dir, 0)
 		if err != nil {
 			t.Fatal(err)
 		}
 		for _, path := range pkg.Imports {
-			own := path == internal+"address" || path == internal+"spelling"
+			own := path == internal+"address" || path == internal+"words"
 			if !own && strings.Contains(path, ".") || path == "os" || path == "net" || path == "io" {
 				t.Errorf("%s imports %s", dir, path)
 			}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/offramp/offramp/internal/spelling"
+	"github.com/offramp/offramp/internal/words"
 )
 
 // UnknownHostError says that no host, member or recorded removal has the requested
@@ -41,5 +41,5 @@ func (v *view) unknownHost(name string) error {
 			known = append(known, s.Name)
 		}
 	}
-	return &UnknownHostError{Name: name, Nearest: spelling.Nearest(name, known)}
+	return &UnknownHostError{Name: name, Nearest: words.Nearest(name, known)}
 }

@@ -1,10 +1,7 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -38,20 +35,4 @@ func (o *obstacle) voidsSteps() bool {
 var unsupported = []Reason{
 	EtcdUnreachable, APIUnavailable, EvidenceMissing, EvidenceConflicts, HealthUnknown, NoLeader, JoinInProgress,
 	LeaderUnreachable, LastAPIServer, EndpointUnresolved, AddressReused, HostStillRuns,
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
-}
-
-// few lists the first names, and counts the rest.
-func few(names []string) string {
-	const shown = 5
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/offramp/offramp/internal/words"
 )
 
 // remarks are what a person should know of this removal, whatever the verdict.
@@ -84,7 +86,7 @@ func (r *removal) leaseRemarks() (found []Finding) {
 	}
 	if len(controllers) > 0 {
 		found = append(found, Finding{HoldsLease, Object{Kind: "Lease", Name: controllers[0]},
-			fmt.Sprintf("%s holds the lease of %s", h.Name, few(controllers)),
+			fmt.Sprintf("%s holds the lease of %s", h.Name, words.Few(controllers, 5)),
 			"expect a pause in that work until the lease expires and a survivor takes over"})
 	}
 	return found

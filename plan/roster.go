@@ -3,6 +3,8 @@ package plan
 import (
 	"fmt"
 	"slices"
+
+	"github.com/offramp/offramp/internal/words"
 )
 
 // Quorum is the arithmetic of one membership. Learners have no part in it.
@@ -28,7 +30,7 @@ func (q Quorum) metBy(voters int) bool { return q.Voters > 0 && voters >= q.Need
 func (q Quorum) Spare() int { return max(q.Healthy-q.Needed, 0) }
 
 func (q Quorum) String() string {
-	return fmt.Sprintf("%s, %d healthy, %d needed", count(q.Voters, "voter"), q.Healthy, q.Needed)
+	return fmt.Sprintf("%s, %d healthy, %d needed", words.Count(q.Voters, "voter"), q.Healthy, q.Needed)
 }
 
 // A change is one of the four things that can happen to a member, or a set of them.

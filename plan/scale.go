@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/offramp/offramp/internal/words"
 )
 
 // ScaleDown plans shrinking the cluster to n voters or, with an external datastore,
@@ -36,7 +38,7 @@ func ScaleDown(state State, n int, policy Policy) (Plan, error) {
 		return Plan{}, err
 	}
 	if len(victims) == 0 {
-		p.Verdict, p.Reason, p.Message = Done, NothingToDo, "the cluster is already no larger than "+count(n, "server")
+		p.Verdict, p.Reason, p.Message = Done, NothingToDo, "the cluster is already no larger than "+words.Count(n, "server")
 		return p, nil
 	}
 
@@ -45,7 +47,7 @@ func ScaleDown(state State, n int, policy Policy) (Plan, error) {
 		p.Victims, ids = append(p.Victims, c.request), append(ids, c.id)
 	}
 	p.Verdict, p.Reason = Proceed, Safe
-	p.Message = fmt.Sprintf("scaling to %d is safe, and takes %s", n, count(len(victims), "removal"))
+	p.Message = fmt.Sprintf("scaling to %d is safe, and takes %s", n, words.Count(len(victims), "removal"))
 	for i, req := range p.Victims {
 		r, err := resolve(&state, req, policy)
 		if err != nil {

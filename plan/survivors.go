@@ -1,6 +1,10 @@
 package plan
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/offramp/offramp/internal/words"
+)
 
 // The rules in this file ask what the target would leave behind.
 
@@ -108,7 +112,7 @@ func (r *removal) checkMinVoters() *obstacle {
 		return nil
 	}
 	return blocked(BelowMinVoters, r.object(),
-		fmt.Sprintf("%s would remain, and the policy asks for %d", count(voters, "voter"), r.policy.MinVoters),
+		fmt.Sprintf("%s would remain, and the policy asks for %d", words.Count(voters, "voter"), r.policy.MinVoters),
 		"add a voter first, or lower the minimum")
 }
 
@@ -126,6 +130,6 @@ func (r *removal) checkReplaceFirst() *obstacle {
 		return nil
 	}
 	return wait(AwaitingReplacement, r.object(),
-		fmt.Sprintf("%s would remain, and the policy waits for %d", count(healthy, "healthy voter"), r.policy.ReplaceFirst),
+		fmt.Sprintf("%s would remain, and the policy waits for %d", words.Count(healthy, "healthy voter"), r.policy.ReplaceFirst),
 		"join a replacement and wait until it votes")
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/offramp/offramp/internal/words"
 )
 
 // Sweep plans clearing what earlier removals left behind: members that match no host
@@ -88,7 +90,7 @@ func (v *view) checkMostlyMatched() *obstacle {
 	if !v.ownsMembers || 2*unmatched <= len(v.seats) {
 		return nil
 	}
-	return blocked(MostMembersUnmatched, Object{}, fmt.Sprintf("%d of %s match no host", unmatched, count(len(v.seats), "member")),
+	return blocked(MostMembersUnmatched, Object{}, fmt.Sprintf("%d of %s match no host", unmatched, words.Count(len(v.seats), "member")),
 		"check that these Nodes and this etcd are one cluster; remove true leftovers by ID")
 }
 

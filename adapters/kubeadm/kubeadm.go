@@ -18,6 +18,7 @@ import (
 
 	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/internal/flagtext"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
@@ -36,7 +37,7 @@ func (adapter) Traits() plan.Traits { return plan.Traits{} }
 // Recognises takes any control-plane Node that runs an upstream kubelet. Distros that
 // build their own add to its version, and label etcd as a role of its own.
 func (adapter) Recognises(node *corev1.Node) bool {
-	_, etcdRole := node.Labels[membership.EtcdLabel]
+	_, etcdRole := node.Labels[kube.EtcdLabel]
 	otherDistro := etcdRole || strings.Contains(node.Status.NodeInfo.KubeletVersion, "+")
 	return membership.HostOf(node).APIServer && !otherDistro
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/adapters/kubeadm"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
@@ -16,7 +17,7 @@ import (
 func objects(config string, pods ...corev1.Pod) membership.Objects {
 	return membership.Objects{
 		Nodes: []corev1.Node{{
-			ObjectMeta: metav1.ObjectMeta{Name: "cp-1", Labels: map[string]string{membership.ControlPlaneLabel: ""}},
+			ObjectMeta: metav1.ObjectMeta{Name: "cp-1", Labels: map[string]string{kube.ControlPlaneLabel: ""}},
 			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 		}},
 		Pods: pods,

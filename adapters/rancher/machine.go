@@ -20,119 +20,119 @@ const (
 	machineNameLabel   = "rke.cattle.io/machine-name"
 	machineIDLabel     = "rke.cattle.io/machine-id"
 	initNodeLabel      = "rke.cattle.io/init-node"
-	etcdLabel          = k3sfamily.RancherEtcdRole
-	controlPlaneLabel  = k3sfamily.RancherAPIRole
 	workerLabel        = "rke.cattle.io/worker-role"
 	joinURLAnnotation  = "rke.cattle.io/join-url"
 	joinedToAnnotation = "rke.cattle.io/joined-to"
 )
 
-// Machine is what a plan Secret says of its Machine. It holds nothing secret.
+// Machine is a server that others can join through.
 type Machine struct {
 	Name string
 	// ID is the value for the label rke.cattle.io/init-node-machine-id that makes
 	// this machine the init node.
 	ID string
-
-	Etcd, ControlPlane, Worker bool
-	// InitNode marks the server that the other servers join through.
-	InitNode bool
-	// JoinURL is where others join through this machine, and JoinedTo is where its
-	// latest plan has it join. Either may be empty.
-	JoinURL, JoinedTo string
-
-	Plan PlanState
-	// FailingProbes names the probes that the machine's agent reports as unhealthy.
-	FailingProbes []string
+	// JoinURL is where others join through it.
+	JoinURL string
 }
 
-// PlanState is how far a machine's agent has got with its latest plan.
-type PlanState string
+// machine is what a plan Secret says of its Machine. It has nothing secret.
+type machine struct {
+	Machine
+	etcd, controlPlane, worker bool
+	// initNode marks the server that the other servers join through.
+	initNode bool
+	// joinedTo is where its latest plan has it join, if anywhere.
+	joinedTo string
 
-// The states of a plan.
+	plan planState
+	// failingProbes names the probes that the machine's agent reports as unhealthy.
+	failingProbes []string
+}
+
+// planState is how far a machine's agent has got with its latest plan.
+type planState int
+
 const (
-	// NoPlan: Rancher has not written one.
-	NoPlan PlanState = ""
-	// Applying: the plan is written but not applied, so a restart is still to come.
-	Applying PlanState = "applying"
-	// Failed: the agent has given up on it.
-	Failed PlanState = "failed"
-	// Probing: it is applied, and no probe has reported since.
-	Probing PlanState = "probing"
-	// Applied: it is applied, and its probes have reported.
-	Applied PlanState = "applied"
+	// noPlan: Rancher has not written one.
+	noPlan planState = iota
+	// applying: the plan is written but not applied, so a restart is still to come.
+	applying
+	// failed: the agent has given up on it.
+	failed
+	// probing: it is applied, and no probe has reported since.
+	probing
+	// applied: it is applied, and its probes have reported.
+	applied
 )
 
-func readSecret(secret *corev1.Secret) (Machine, error) {
-	m := Machine{
-		Name:         secret.Labels[machineNameLabel],
-		ID:           secret.Labels[machineIDLabel],
-		Etcd:         secret.Labels[etcdLabel] == "true",
-		ControlPlane: secret.Labels[controlPlaneLabel] == "true",
-		Worker:       secret.Labels[workerLabel] == "true",
-		InitNode:     secret.Labels[initNodeLabel] == "true",
-		JoinURL:      secret.Annotations[joinURLAnnotation],
-		JoinedTo:     secret.Annotations[joinedToAnnotation],
-		Plan:         planState(secret.Data),
+func readSecret(secret *corev1.Secret) (machine, error) {
+	m := machine{
+		Machine:      Machine{Name: secret.Labels[machineNameLabel], ID: secret.Labels[machineIDLabel], JoinURL: secret.Annotations[joinURLAnnotation]},
+		etcd:         secret.Labels[k3sfamily.RancherEtcdRole] == "true",
+		controlPlane: secret.Labels[k3sfamily.RancherAPIRole] == "true",
+		worker:       secret.Labels[workerLabel] == "true",
+		initNode:     secret.Labels[initNodeLabel] == "true",
+		joinedTo:     secret.Annotations[joinedToAnnotation],
+		plan:         planStateOf(secret.Data),
 	}
-	if m.Plan != Applied {
+	if m.plan != applied {
 		return m, nil
 	}
 	var probes map[string]struct {
 		Healthy bool `json:"healthy"`
 	}
 	if json.Unmarshal(secret.Data["probe-statuses"], &probes) != nil {
-		return Machine{}, fmt.Errorf("the Secret %s: probe-statuses is not a JSON object of probes", secret.Name)
+		return machine{}, fmt.Errorf("the Secret %s: probe-statuses is not a JSON object of probes", secret.Name)
 	}
 	for name, probe := range probes {
 		if !probe.Healthy {
-			m.FailingProbes = append(m.FailingProbes, name)
+			m.failingProbes = append(m.failingProbes, name)
 		}
 	}
-	slices.Sort(m.FailingProbes)
+	slices.Sort(m.failingProbes)
 	return m, nil
 }
 
-// planState follows Rancher: plan-state decides where the agent has written it, and
+// planStateOf follows Rancher: plan-state decides where the agent has written it, and
 // for older agents the plan is compared with the one last applied.
-func planState(data map[string][]byte) PlanState {
+func planStateOf(data map[string][]byte) planState {
 	switch state := string(data["plan-state"]); {
 	case len(data["plan"]) == 0:
-		return NoPlan
+		return noPlan
 	case state == "failed":
-		return Failed
+		return failed
 	case state == "in-progress", state != "succeeded" && !bytes.Equal(data["plan"], data["appliedPlan"]):
-		return Applying
+		return applying
 	case len(data["probe-statuses"]) == 0: // Rancher deletes them with each new plan.
-		return Probing
+		return probing
 	}
-	return Applied
+	return applied
 }
 
 // restarting reports whether the machine's etcd or API server may be down, or about
 // to go down, for a change of plan. Other probes, such as the CNI's, cost no quorum.
-func (m *Machine) restarting() bool {
-	return m.Plan != NoPlan && m.Plan != Applied ||
-		slices.Contains(m.FailingProbes, "etcd") || slices.Contains(m.FailingProbes, "kube-apiserver")
+func (m *machine) restarting() bool {
+	unsettled := m.plan != noPlan && m.plan != applied
+	return unsettled || slices.Contains(m.failingProbes, "etcd") || slices.Contains(m.failingProbes, "kube-apiserver")
 }
 
 // trouble says why Rancher's planner is waiting for the machine, if it is.
-func (m *Machine) trouble() string {
+func (m *machine) trouble() string {
 	switch {
-	case m.Plan == Applying:
+	case m.plan == applying:
 		return "has not applied its plan"
-	case m.Plan == Failed:
+	case m.plan == failed:
 		return "failed to apply its plan"
-	case m.Plan == Probing:
+	case m.plan == probing:
 		return "has not reported its probes since its plan changed"
-	case len(m.FailingProbes) > 0:
-		return fmt.Sprintf("fails the probes %q", strings.Join(m.FailingProbes, ", "))
+	case len(m.failingProbes) > 0:
+		return fmt.Sprintf("fails the probes %q", strings.Join(m.failingProbes, ", "))
 	}
 	return ""
 }
 
 // tier is the machine's place in the order in which Rancher's planner works. It
 // starts on a tier only when the ones before it are settled.
-func (m *Machine) tier() int {
-	return slices.Index([]bool{m.InitNode, m.Etcd, m.ControlPlane, true}, true)
+func (m *machine) tier() int {
+	return slices.Index([]bool{m.initNode, m.etcd, m.controlPlane, true}, true)
 }

@@ -23,7 +23,7 @@ import (
 type Topology struct {
 	hosts []plan.Host
 	// machines are in the order of the planner's tiers, and then by name.
-	machines []Machine
+	machines []machine
 	leaving  map[string]bool
 }
 
@@ -55,7 +55,7 @@ func Read(machines []clusterv1.Machine, secrets []corev1.Secret) (*Topology, err
 		}
 		t.machines = append(t.machines, m)
 	}
-	slices.SortFunc(t.machines, func(a, b Machine) int { return cmp.Or(a.tier()-b.tier(), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(t.machines, func(a, b machine) int { return cmp.Or(a.tier()-b.tier(), cmp.Compare(a.Name, b.Name)) })
 
 	// The planner never re-points a deleting machine, so nothing waits for one.
 	joined, served := map[string][]string{}, map[string]bool{}
@@ -64,21 +64,21 @@ func Read(machines []clusterv1.Machine, secrets []corev1.Secret) (*Topology, err
 			continue
 		}
 		served[m.JoinURL] = true
-		if m.JoinedTo != "" && m.JoinedTo != m.JoinURL {
-			joined[m.JoinedTo] = append(joined[m.JoinedTo], m.Name)
+		if m.joinedTo != "" && m.joinedTo != m.JoinURL {
+			joined[m.joinedTo] = append(joined[m.joinedTo], m.Name)
 		}
 	}
 	for _, m := range t.machines {
 		host := &t.hosts[index[m.Name]]
-		if m.Etcd || m.ControlPlane || m.Worker {
-			host.Etcd, host.APIServer = m.Etcd, m.ControlPlane
+		if m.etcd || m.controlPlane || m.worker {
+			host.Etcd, host.APIServer = m.etcd, m.controlPlane
 		}
 		host.Restarting = (host.Etcd || host.APIServer) && !t.leaving[m.Name] && m.restarting()
 		// If a replacement has taken over the address, the dependants have no need to move.
 		if !t.leaving[m.Name] || !served[m.JoinURL] {
 			host.Dependants = joined[m.JoinURL]
 		}
-		host.JoinTarget = m.InitNode || len(host.Dependants) > 0
+		host.JoinTarget = m.initNode || len(host.Dependants) > 0
 	}
 	return t, nil
 }
@@ -87,31 +87,27 @@ func Read(machines []clusterv1.Machine, secrets []corev1.Secret) (*Topology, err
 // are those of [capi.Hosts], with roles, JoinTarget, Dependants and Restarting.
 func (t *Topology) Hosts() []plan.Host { return slices.Clone(t.hosts) }
 
-// Machines returns the machines that have a plan Secret, in the order in which
-// Rancher's planner works on them: the init node, etcd, control plane, workers.
-func (t *Topology) Machines() []Machine { return slices.Clone(t.machines) }
-
 // Successor recommends the machine that should take over from the named one: the
 // healthiest in state that is staying, has the same role and can be joined through.
 // Rancher's own election takes the first by name, whatever its health. The Name is
 // empty if no machine will do.
-func (t *Topology) Successor(state plan.State, machine string) (Machine, error) {
-	at := slices.IndexFunc(t.hosts, func(h plan.Host) bool { return h.Name == machine })
+func (t *Topology) Successor(state plan.State, name string) (Machine, error) {
+	at := slices.IndexFunc(t.hosts, func(h plan.Host) bool { return h.Name == name })
 	if at < 0 {
-		return Machine{}, fmt.Errorf("the cluster has no Machine %q", machine)
+		return Machine{}, fmt.Errorf("the cluster has no Machine %q", name)
 	}
 	fit := map[string]Machine{}
 	for _, m := range t.machines {
-		sameRole := m.ControlPlane
+		sameRole := m.controlPlane
 		if t.hosts[at].Etcd {
-			sameRole = m.Etcd
+			sameRole = m.etcd
 		}
 		if sameRole && m.JoinURL != "" && !m.restarting() {
-			fit[m.Name] = m
+			fit[m.Name] = m.Machine
 		}
 	}
-	name, err := plan.Successor(state, machine, slices.Collect(maps.Keys(fit)))
-	return fit[name], err
+	successor, err := plan.Successor(state, name, slices.Collect(maps.Keys(fit)))
+	return fit[successor], err
 }
 
 // Explain returns p with the machine that Rancher's planner is stuck on as its
@@ -123,7 +119,7 @@ func (t *Topology) Explain(p plan.Plan) plan.Plan {
 	}
 	for _, m := range t.machines {
 		switch {
-		case m.Name == p.Host && m.InitNode && p.Reason == plan.DependantsNotMoved:
+		case m.Name == p.Host && m.initNode && p.Reason == plan.DependantsNotMoved:
 			p.Object = plan.Object{Kind: "Machine", Name: m.Name}
 			p.Message += fmt.Sprintf("; Rancher has not elected another init node in place of %s", m.Name)
 			p.Remedy = "Delete the Machine if you have not, and check that the label rke.cattle.io/init-node-machine-id does not pin it."

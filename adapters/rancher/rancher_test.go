@@ -160,20 +160,19 @@ func TestDependants(t *testing.T) {
 func TestRestarting(t *testing.T) {
 	for name, c := range map[string]struct {
 		data       map[string]string
-		state      rancher.PlanState
 		restarting bool
 	}{
-		"settled":                   {nil, rancher.Applied, false},
-		"no plan yet":               {map[string]string{"plan": ""}, rancher.NoPlan, false},
-		"written, old agent":        {map[string]string{"plan": "2"}, rancher.Applying, true},
-		"pending":                   {map[string]string{"plan": "2", "plan-state": "pending"}, rancher.Applying, true},
-		"pending, old agent done":   {map[string]string{"plan-state": "pending"}, rancher.Applied, false},
-		"being applied again":       {map[string]string{"plan-state": "in-progress"}, rancher.Applying, true},
-		"succeeded":                 {map[string]string{"plan": "2", "plan-state": "succeeded"}, rancher.Applied, false},
-		"failed":                    {map[string]string{"plan-state": "failed"}, rancher.Failed, true},
-		"no probes yet":             {map[string]string{"probe-statuses": ""}, rancher.Probing, true},
-		"etcd's probe fails":        {map[string]string{"probe-statuses": `{"etcd":{"failureCount":3}}`}, rancher.Applied, true},
-		"only the CNI's probe does": {map[string]string{"probe-statuses": `{"calico":{}}`}, rancher.Applied, false},
+		"settled":                   {nil, false},
+		"no plan yet":               {map[string]string{"plan": ""}, false},
+		"written, old agent":        {map[string]string{"plan": "2"}, true},
+		"pending":                   {map[string]string{"plan": "2", "plan-state": "pending"}, true},
+		"pending, old agent done":   {map[string]string{"plan-state": "pending"}, false},
+		"being applied again":       {map[string]string{"plan-state": "in-progress"}, true},
+		"succeeded":                 {map[string]string{"plan": "2", "plan-state": "succeeded"}, false},
+		"failed":                    {map[string]string{"plan-state": "failed"}, true},
+		"no probes yet":             {map[string]string{"probe-statuses": ""}, true},
+		"etcd's probe fails":        {map[string]string{"probe-statuses": `{"etcd":{"failureCount":3}}`}, true},
+		"only the CNI's probe does": {map[string]string{"probe-statuses": `{"calico":{}}`}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet()
@@ -182,8 +181,8 @@ func TestRestarting(t *testing.T) {
 				f.secret("agent").Data[key] = []byte(value)
 			}
 			topology := f.read(t)
-			if state, hosts := topology.Machines()[1].Plan, topology.Hosts(); state != c.state || hosts[1].Restarting != c.restarting || hosts[3].Restarting {
-				t.Errorf("plan %q, server restarting %v, worker restarting %v", state, hosts[1].Restarting, hosts[3].Restarting)
+			if hosts := topology.Hosts(); hosts[1].Restarting != c.restarting || hosts[3].Restarting {
+				t.Errorf("server restarting %v, worker restarting %v", hosts[1].Restarting, hosts[3].Restarting)
 			}
 		})
 	}

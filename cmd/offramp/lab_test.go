@@ -24,8 +24,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/testing/kubetest"
-	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"
 )
@@ -82,7 +82,7 @@ func (l *lab) clear() {
 		l.patch(node.Name, `{"metadata":{"finalizers":null}}`)
 	}
 	must(l.t, core.Pods("default").DeleteCollection(ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
-	if err := l.Client.CoordinationV1().Leases(membership.RecordNamespace).Delete(ctx, membership.RecordName, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+	if err := l.Client.CoordinationV1().Leases(kube.RecordNamespace).Delete(ctx, kube.RecordName, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
 		must(l.t, err)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/offramp/offramp/internal/k3sfamily"
-	"github.com/offramp/offramp/membership"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -25,9 +25,9 @@ func TestFieldReports(t *testing.T) {
 	splitRoles := func(k *ticket, etcdServers int) {
 		for n := 1; n <= len(k.nodes); n++ {
 			if node := k.node(n); n <= etcdServers {
-				delete(node.Labels, membership.ControlPlaneLabel)
+				delete(node.Labels, kube.ControlPlaneLabel)
 			} else {
-				delete(node.Labels, membership.EtcdLabel)
+				delete(node.Labels, kube.EtcdLabel)
 				node.Annotations = nil
 				k.dropMember(n)
 			}

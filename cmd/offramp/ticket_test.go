@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/k3sfamily"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/testing/k3smodel"
-	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -59,7 +59,7 @@ func memberName(distro, node string) string {
 func serverNode(distro, name, member, address string) *corev1.Node {
 	node := &corev1.Node{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Node"},
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{membership.ControlPlaneLabel: "true"}, Annotations: map[string]string{}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{kube.ControlPlaneLabel: "true"}, Annotations: map[string]string{}},
 		Status: corev1.NodeStatus{
 			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address}},
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/offramp/offramp/internal/distro"
+	"github.com/offramp/offramp/internal/words"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
@@ -180,7 +181,7 @@ func gaps(state *plan.State) []string {
 		add(true, "etcd's members")
 	default:
 		unknown := len(slices.DeleteFunc(slices.Clone(e.Members), func(m plan.Member) bool { return m.Health != plan.Unknown }))
-		add(unknown > 0, "the health of "+count(unknown, "member"))
+		add(unknown > 0, "the health of "+words.Count(unknown, "member"))
 		add(e.Leader == 0 && state.Evidence == plan.Saved, "which member leads")
 		add(!e.AlarmsKnown, "alarms")
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/internal/words"
 )
 
 // drainSettings are kubectl drain's flags, and two for the wait that kubectl lacks.
@@ -155,7 +156,7 @@ func podCounts(report drain.Report) string {
 			counts[pod.Status]++
 		}
 	}
-	parts := []string{count(counts[drain.PodPresent], "pod") + " to go"}
+	parts := []string{words.Count(counts[drain.PodPresent], "pod") + " to go"}
 	for _, part := range []struct {
 		n    int
 		text string

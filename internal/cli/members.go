@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/offramp/offramp/internal/address"
+	"github.com/offramp/offramp/internal/words"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -113,7 +114,7 @@ func matchedBy(m plan.Member, match plan.Match) string {
 		return strings.Join(clues, " + ")
 	}
 	if len(match.Disputed) > 0 {
-		return "unclear: " + few(match.Disputed, 3)
+		return "unclear: " + words.Few(match.Disputed, 3)
 	}
 	known := joined([]string{m.Name}, "")
 	if len(m.PeerURLs) > 0 {

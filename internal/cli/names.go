@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/offramp/offramp/internal/spelling"
+	"github.com/offramp/offramp/internal/words"
 	"github.com/offramp/offramp/membership"
 )
 
@@ -60,7 +60,7 @@ func (a *app) completeNodes(servers bool) cobra.CompletionFunc {
 // unknownNode is the error for a Node that does not exist, with the nearest names.
 func (a *app) unknownNode(ctx context.Context, name string) error {
 	names, _ := a.nodeNames(ctx, false) // The error stands without them.
-	if nearest := spelling.Nearest(name, names); len(nearest) > 0 {
+	if nearest := words.Nearest(name, names); len(nearest) > 0 {
 		return usagef("no Node is named %q; the nearest names are %s", name, strings.Join(nearest, ", "))
 	}
 	return usagef("no Node is named %q", name)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/offramp/offramp/internal/words"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -65,7 +66,7 @@ func (o *output) view(v *view) {
 		{red, "DO NOT", v.warnings()},
 		{bold, "NEXT", slices.Concat(sentences(joined([]string{v.Remedy}, "")...), v.next)},
 		{bold, "NOT CHECKED", sentences(joined(v.notChecked, "; ")...)},
-		{plain, "IGNORED", sentences(joined([]string{few(ignored, 6)}, "")...)},
+		{plain, "IGNORED", sentences(joined([]string{words.Few(ignored, 6)}, "")...)},
 	}
 	gap := v.state != nil
 	for _, s := range sections {
@@ -124,7 +125,7 @@ func arithmetic(q plan.Quorum, lost bool) item {
 	say := func(s style, text string) item { return item{text: q.String() + "   " + text, style: s} }
 	switch {
 	case q.Holds() && q.Spare() > 0:
-		return say(plain, count(q.Spare(), "failure")+" to spare")
+		return say(plain, words.Count(q.Spare(), "failure")+" to spare")
 	case q.Holds():
 		return say(plain, "no failure to spare")
 	case !lost:

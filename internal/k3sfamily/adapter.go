@@ -10,6 +10,7 @@ import (
 
 	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/internal/flagtext"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
@@ -85,7 +86,7 @@ func (a Adapter) Describe(objects membership.Objects) (membership.Description, e
 func (a Adapter) host(node *corev1.Node) plan.Host {
 	p, h := a.Program, membership.HostOf(node)
 	h.MemberName, h.MemberAddress = node.Annotations[p.MemberName()], node.Annotations[p.MemberAddress()]
-	_, labelled := node.Labels[membership.EtcdLabel]
+	_, labelled := node.Labels[kube.EtcdLabel]
 	h.Etcd = labelled || h.MemberName != ""
 
 	n := h.Node

@@ -8,13 +8,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/internal/k3sfamily"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
 func server(address string, annotations map[string]string) corev1.Node {
 	return corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: address, Labels: map[string]string{membership.EtcdLabel: "true"}, Annotations: annotations},
+		ObjectMeta: metav1.ObjectMeta{Name: address, Labels: map[string]string{kube.EtcdLabel: "true"}, Annotations: annotations},
 		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Address: address}}},
 	}
 }

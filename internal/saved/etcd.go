@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/offramp/offramp/internal/alarms"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -112,10 +113,7 @@ func (f *facts) merge() plan.Etcd {
 		m.etcd.Linearizable = m.etcd.Linearizable || m.read[id] && member.Role == plan.Voter
 		m.etcd.Members = append(m.etcd.Members, *member)
 	}
-	slices.SortFunc(m.etcd.Alarms, func(a, b plan.Alarm) int {
-		return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Kind, b.Kind))
-	})
-	m.etcd.Alarms = slices.Compact(m.etcd.Alarms)
+	m.etcd.Alarms = alarms.Distinct(m.etcd.Alarms)
 	m.etcd.Problem = summary(m.noted)
 	return m.etcd
 }
@@ -280,7 +278,7 @@ func (m *merger) mergeStatuses() {
 		m.setRole(st.member, st.role)
 		m.answered[st.member] = true
 		m.leaders[st.leader] = true
-		m.etcd.Alarms = append(m.etcd.Alarms, plan.ParseAlarms(st.errors)...)
+		m.etcd.Alarms = append(m.etcd.Alarms, alarms.Parse(st.errors)...)
 		m.etcd.AlarmsKnown = m.etcd.AlarmsKnown || st.listsAlarms
 		if strings.Contains(st.errors, "no leader") {
 			m.lower(st.member, plan.Unhealthy, "it has no leader")

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/offramp/offramp/internal/alarms"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -115,7 +116,7 @@ func (s *scanner) alarmLine(line []byte) error {
 		}
 		return nil
 	}
-	s.into.etcd.alarms = append(s.into.etcd.alarms, plan.ParseAlarms(string(line))...)
+	s.into.etcd.alarms = append(s.into.etcd.alarms, alarms.Parse(string(line))...)
 	s.into.etcd.alarmsListed = true
 	s.recognised = true
 	s.skipLine()

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/address"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
@@ -42,7 +43,7 @@ func (f *Files) State(detect Detect, target string) (plan.State, error) {
 		return plan.State{}, err
 	}
 	// A Node has no role label for a while during its join.
-	mayRun := mayRunUnclaimed(state)
+	mayRun := mayRunHostless(state)
 	if len(f.find(kindNode, func(o *object) bool { return mayRun(o) && !wanted(o) })) > 0 {
 		if state, err = f.assemble(detect, func(o *object) bool { return wanted(o) || mayRun(o) }, inventory, etcd); err != nil {
 			return plan.State{}, err
@@ -58,14 +59,11 @@ func (f *Files) State(detect Detect, target string) (plan.State, error) {
 	return state, f.readRecord(&state)
 }
 
-func isServer(node *object) bool {
-	host := membership.HostOf(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: node.labels}})
-	return host.APIServer || labels.Set(node.labels).Has(membership.EtcdLabel)
-}
+func isServer(node *object) bool { return kube.IsServer(node.labels) }
 
-// mayRunUnclaimed finds the Nodes that bear the name or address of a member that no host
-// claims, or that is not healthy and so may have lost its address to them.
-func mayRunUnclaimed(state plan.State) func(*object) bool {
+// mayRunHostless finds the Nodes that bear the name or address of a member that matches
+// no host, or that is not healthy and so may have lost its address to them.
+func mayRunHostless(state plan.State) func(*object) bool {
 	matches, _ := plan.Matches(state) // Planning reports an invalid state.
 	var names, addresses []string
 	for _, match := range matches {
@@ -236,7 +234,7 @@ func disagree(h, other *plan.Host) bool {
 
 func (f *Files) readRecord(state *plan.State) error {
 	isRecord := func(o *object) bool {
-		return o.namespace == membership.RecordNamespace && o.name == membership.RecordName
+		return o.namespace == kube.RecordNamespace && o.name == kube.RecordName
 	}
 	leases, err := load[coordinationv1.Lease](f, kindLease, isRecord)
 	if err != nil || len(leases) == 0 {

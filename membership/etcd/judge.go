@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/offramp/offramp/internal/alarms"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -75,7 +76,7 @@ func (r *round) result() plan.Etcd {
 		// Every member's status lists every alarm, whereas asking for the alarm list would write to
 		// raft. A member that is cut off may list old ones, so it is heard only if no member has quorum.
 		if a.linearizable || !list.linearizable {
-			seen.Alarms = append(seen.Alarms, plan.ParseAlarms(strings.Join(a.status.GetErrors(), "\n"))...)
+			seen.Alarms = append(seen.Alarms, alarms.Parse(strings.Join(a.status.GetErrors(), "\n"))...)
 		}
 		if !a.linearizable {
 			continue // A member that is cut off also goes on naming its last leader.
@@ -87,10 +88,7 @@ func (r *round) result() plan.Etcd {
 			term, seen.Leader = a.status.RaftTerm, plan.MemberID(a.status.Leader)
 		}
 	}
-	slices.SortFunc(seen.Alarms, func(a, b plan.Alarm) int {
-		return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Kind, b.Kind))
-	})
-	seen.Alarms = slices.Compact(seen.Alarms)
+	seen.Alarms = alarms.Distinct(seen.Alarms)
 	slices.Sort(seen.Answered)
 	slices.SortFunc(seen.Strangers, func(a, b plan.Stranger) int { return cmp.Compare(a.Endpoint, b.Endpoint) })
 	return seen

@@ -101,9 +101,9 @@ func (c *Cluster) DropNode(name string) {
 	})
 }
 
-// SplitWhenRemoved makes a host restart as a cluster of its own once its member is
+// splitWhenRemoved makes a host restart as a cluster of its own once its member is
 // removed, as the server that founded a k3s cluster does in some releases.
-func (c *Cluster) SplitWhenRemoved(name string) { c.with(name, func(h *host) { h.splits = true }) }
+func (c *Cluster) splitWhenRemoved(name string) { c.with(name, func(h *host) { h.splits = true }) }
 
 // The methods below are what an operator does by hand. They check nothing, and are
 // judged like any action of the code under test.

@@ -22,7 +22,7 @@ func Conformance(t *testing.T, distro Distro) {
 			t.Error(err)
 		}
 	})
-	for _, s := range ConformanceScenarios(distro) {
+	for _, s := range conformanceScenarios(distro) {
 		t.Run(s.Name, func(t *testing.T) {
 			if err := s.Play(t.Context(), Drive); err != nil {
 				t.Error(err)
@@ -31,8 +31,8 @@ func Conformance(t *testing.T, distro Distro) {
 	}
 }
 
-// ConformanceScenarios returns the scenarios that [Conformance] plays.
-func ConformanceScenarios(distro Distro) []Scenario {
+// conformanceScenarios returns the scenarios that [Conformance] plays.
+func conformanceScenarios(distro Distro) []Scenario {
 	var shrink []Act
 	for _, name := range hosts(1, 2, 3, 4) {
 		shrink = append(shrink, removes(name, after(time.Minute), try((*Cluster).Lead, name), pods(name)))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/plan"
@@ -201,7 +202,7 @@ func (h *history) remove(c *command) ending {
 	h.review()
 	h.conclude("removal", p, err)
 	if node := h.nodeOf(c.host); node != nil && (err != nil || p.Reason == plan.RecordUnwritable || c.steps > 0) {
-		c.leftRequest = node.Annotations[membership.RequestAnnotation] != "" && !p.HostMayStop
+		c.leftRequest = node.Annotations[kube.RequestAnnotation] != "" && !p.HostMayStop
 	}
 	if err == nil && p.HostMayStop && !c.host.off && !c.stops && h.chance(50) {
 		h.note("%s is stopped, as the plan allows", c.host.name())

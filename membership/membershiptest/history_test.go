@@ -145,7 +145,7 @@ func (h *history) found(seed int) {
 		}
 	}
 	if options.Distro.program != "" && h.chance(40) {
-		h.SplitWhenRemoved("cp-1")
+		h.splitWhenRemoved("cp-1")
 	}
 	for _, s := range h.hosts {
 		s.pods = 2

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/offramp/offramp/membership"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -54,7 +54,7 @@ func (c *Cluster) register(h *host) {
 			Name: h.name(), UID: types.UID(fmt.Sprintf("uid-%d", c.revision)), CreationTimestamp: metav1.NewTime(c.Now().Truncate(time.Second)),
 		}}
 		if h.machine.APIServer {
-			node.Labels = map[string]string{membership.ControlPlaneLabel: ""}
+			node.Labels = map[string]string{kube.ControlPlaneLabel: ""}
 		}
 		h.machine.NodeName = h.name()
 	}

@@ -342,7 +342,7 @@ func handshakeReports() []Scenario {
 			Summary: "The removed founder restarts as a cluster of its own, and must be stopped.",
 			Options: Options{Distro: K3s(ClearsRequest), Servers: 2},
 			Acts: []Act{
-				leavesHost("cp-1", to((*Cluster).SplitWhenRemoved, "cp-1")),
+				leavesHost("cp-1", to((*Cluster).splitWhenRemoved, "cp-1")),
 				sweeps(plan.Blocked, plan.ClusterIDMismatch, "", after(time.Minute)),
 				removes("cp-1"),
 			},

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/k3sfamily"
-	"github.com/offramp/offramp/membership"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -72,7 +72,7 @@ func (c *Cluster) seemsToServe(h *host, members []plan.Member) bool {
 // unnamed reports whether the Node is an etcd server's, and lacks the name of its member.
 func (c *Cluster) unnamed(node *corev1.Node) bool {
 	program := c.options.Distro.program
-	return program != "" && node != nil && node.Labels[membership.EtcdLabel] != "" && node.Annotations[program.MemberName()] == ""
+	return program != "" && node != nil && node.Labels[kube.EtcdLabel] != "" && node.Annotations[program.MemberName()] == ""
 }
 
 func (c *Cluster) configMap(name types.NamespacedName) *corev1.ConfigMap {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/offramp/offramp/adapters/kubeadm"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/internal/testing/tool"
 	"github.com/offramp/offramp/membership"
@@ -92,16 +93,16 @@ func (r *rig) startEtcd(n int, timing etcdtest.Timing) func() []*etcdtest.Cluste
 // register makes the members of c the control plane, with no removal on record.
 func (r *rig) register(c *etcdtest.Cluster) {
 	ctx, nodes, pods := r.Context(), r.kube.Client.CoreV1().Nodes(), r.kube.Client.CoreV1().Pods(metav1.NamespaceSystem)
-	must(r, nodes.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: membership.ControlPlaneLabel}))
+	must(r, nodes.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: kube.ControlPlaneLabel}))
 	must(r, pods.DeleteCollection(ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
-	store := membership.NewLeaseStore(r.kube.Client.CoordinationV1().Leases(membership.RecordNamespace), membership.RecordName)
+	store := membership.NewLeaseStore(r.kube.Client.CoordinationV1().Leases(kube.RecordNamespace), kube.RecordName)
 	_, version, err := store.Load(ctx)
 	must(r, err)
 	_, err = store.Save(ctx, plan.Record{}, version)
 	must(r, err)
 
 	for _, m := range c.Members() {
-		must(r, r.addNode(m.Name, etcdtest.Address(m), map[string]string{membership.ControlPlaneLabel: ""}))
+		must(r, r.addNode(m.Name, etcdtest.Address(m), map[string]string{kube.ControlPlaneLabel: ""}))
 		for component, flags := range map[string][]string{
 			"etcd":           {"--name=" + m.Name, "--initial-advertise-peer-urls=" + m.PeerURLs[0]},
 			"kube-apiserver": {"--advertise-address=" + etcdtest.Address(m)},

@@ -13,7 +13,7 @@ var otherRules = map[string][]edit{
 		{"a list from memory is not linearizable",
 			"Linearizable: list.linearizable", "Linearizable: true"},
 		{"alarms are read",
-			`plan.ParseAlarms(strings.Join(a.status.GetErrors(), "\n"))`, `plan.ParseAlarms(strings.Join(nil, ""))`},
+			`alarms.Parse(strings.Join(a.status.GetErrors(), "\n"))`, `alarms.Parse(strings.Join(nil, ""))`},
 	},
 	"membership/etcd/list.go": {
 		{"two clusters can share an ID",

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
@@ -63,7 +64,7 @@ func (l *oneLease) Update(_ context.Context, lease *coordinationv1.Lease, _ meta
 
 func TestTheLeaseHasOneWinner(t *testing.T) {
 	leases := &oneLease{}
-	store := membership.NewLeaseStore(leases, membership.RecordName)
+	store := membership.NewLeaseStore(leases, kube.RecordName)
 	var seen membership.Version
 	for range 2 {
 		next, err := store.Save(t.Context(), plan.Record{}, seen)
@@ -75,7 +76,7 @@ func TestTheLeaseHasOneWinner(t *testing.T) {
 		}
 		seen = next
 	}
-	leases.lease.Annotations[membership.RecordAnnotation] = "{"
+	leases.lease.Annotations[kube.RecordAnnotation] = "{"
 	if _, _, err := store.Load(t.Context()); err == nil {
 		t.Error("a damaged record was read as an empty one")
 	}

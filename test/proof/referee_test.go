@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/offramp/offramp/membership"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
 )
@@ -251,7 +251,7 @@ func (r *run) isTrue(t task, p plan.Plan) bool {
 		}
 		requested := slices.ContainsFunc(r.targets, func(host string) bool {
 			node := r.Node(host)
-			return host != t.host && node != nil && node.Annotations[membership.RequestAnnotation] != ""
+			return host != t.host && node != nil && node.Annotations[kube.RequestAnnotation] != ""
 		})
 		return requested || slices.ContainsFunc(r.Record().Operations, func(e plan.Operation) bool {
 			return e.Member != id && (e.Gone() || !e.Claimed.IsZero() || e.Member != 0 && len(others) == 1)

@@ -26,10 +26,10 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/offramp/offramp/internal/k3sfamily"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/testing/capitest/forwarder"
 	"github.com/offramp/offramp/internal/testing/k3smodel"
 	"github.com/offramp/offramp/internal/testing/kubetest"
-	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"
 )
@@ -234,7 +234,7 @@ func (w *Workload) register(s *Server, m plan.Member) {
 	w.t.Cleanup(s.kubelet.Close)
 
 	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: map[string]string{membership.ControlPlaneLabel: "true"}},
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: map[string]string{kube.ControlPlaneLabel: "true"}},
 		Spec:       corev1.NodeSpec{ProviderID: s.providerID()},
 		Status: corev1.NodeStatus{
 			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: s.Address}},

@@ -13,7 +13,7 @@ import (
 
 	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/internal/k3sfamily"
-	"github.com/offramp/offramp/membership"
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -47,7 +47,7 @@ type Controller struct {
 // Reconcile handles one Node, changing it in place. The caller stores it if it has
 // changed, and calls again later after an error.
 func (c Controller) Reconcile(node *corev1.Node) (changed bool, err error) {
-	_, isEtcd := node.Labels[membership.EtcdLabel]
+	_, isEtcd := node.Labels[kube.EtcdLabel]
 	if node.DeletionTimestamp != nil {
 		return c.finalize(node, isEtcd)
 	}
@@ -133,7 +133,7 @@ func StopsEtcd(program k3sfamily.Program, node *corev1.Node) bool {
 // Publish makes a Node that of a running etcd server, as the server itself does
 // whenever the annotations differ.
 func Publish(program k3sfamily.Program, node *corev1.Node, memberName, memberAddress string) {
-	metav1.SetMetaDataLabel(&node.ObjectMeta, membership.EtcdLabel, "true")
+	metav1.SetMetaDataLabel(&node.ObjectMeta, kube.EtcdLabel, "true")
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, program.MemberName(), memberName)
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, program.MemberAddress(), memberAddress)
 	for _, finalizer := range []string{k3sfamily.EtcdFinalizer, k3sfamily.NodeFinalizer} {

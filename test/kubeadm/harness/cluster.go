@@ -21,7 +21,6 @@ import (
 
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/testing/kubetest"
-	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/etcd"
 )
 
@@ -184,7 +183,7 @@ func (c *Cluster) ready(ctx context.Context, h *Host) error {
 	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
-	if _, labelled := node.Labels[membership.ControlPlaneLabel]; !ready || !labelled || len(node.Spec.Taints) > 0 {
+	if _, labelled := node.Labels[kube.ControlPlaneLabel]; !ready || !labelled || len(node.Spec.Taints) > 0 {
 		return fmt.Errorf("its Node is ready: %t, labelled: %t, tainted: %v", ready, labelled, node.Spec.Taints)
 	}
 	for _, name := range staticPods {

@@ -1,13 +1,30 @@
-// Package spelling finds what a mistyped name may have meant.
-package spelling
+// Package words helps to write messages. It uses only the standard library, so that the planner may import it.
+package words
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 )
 
-// Nearest returns up to three of the known names, the most alike first.
+// Count gives a number with its noun, which must have a regular plural.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Few lists the first names, and counts the rest.
+func Few(names []string, most int) string {
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
+
+// Nearest returns up to three of the known names, the most like a mistyped one first.
 func Nearest(name string, known []string) []string {
 	distances := make(map[string]int, len(known))
 	for _, k := range known {

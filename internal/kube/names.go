@@ -1,0 +1,30 @@
+package kube
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// The labels by which control-plane Nodes are found.
+const (
+	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+	EtcdLabel         = "node-role.kubernetes.io/etcd"
+	// MasterLabel is the older name of ControlPlaneLabel.
+	MasterLabel = "node-role.kubernetes.io/master"
+)
+
+// IsServer reports whether a Node's labels give it a control-plane or etcd role.
+func IsServer(node labels.Set) bool {
+	return node.Has(ControlPlaneLabel) || node.Has(MasterLabel) || node.Has(EtcdLabel)
+}
+
+// Where offramp stores things in a cluster. Releases have written these, so they never change.
+const (
+	// The record is in this annotation of this Lease.
+	RecordNamespace  = metav1.NamespaceSystem
+	RecordName       = "offramp"
+	RecordAnnotation = "offramp.io/record"
+	// RequestAnnotation goes on a Node beside the distro's removal annotation. It says which
+	// member that was meant for, so that one restored from a snapshot stands out.
+	RequestAnnotation = "offramp.io/removal-request"
+)

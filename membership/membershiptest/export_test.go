@@ -1,0 +1,3 @@
+package membershiptest
+
+var ConformanceScenarios = conformanceScenarios
