@@ -2,11 +2,9 @@ package membership_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -139,32 +137,6 @@ func TestAStopThatNeverEndsHasADeadline(t *testing.T) {
 		if took := c.Now().Sub(began); !p.HostMayStop || took < 10*time.Minute || c.Node("cp-3") == nil {
 			t.Errorf("got %v after %s", p, took)
 		}
-	}
-}
-
-// The records are as format version 1 left them at each stage of a removal.
-func TestARemovalBegunUnderVersionOneIsFinished(t *testing.T) {
-	for stage, fields := range map[string]string{
-		"drained":     `"drained":true`,
-		"claimed":     `"drained":true,"claimed":"NOW"`,
-		"member gone": `"drained":true,"claimed":"NOW","gone":true,"waiting":"NOW"`,
-	} {
-		t.Run(stage, func(t *testing.T) {
-			c := membershiptest.ForTest(t, membershiptest.Options{})
-			text := fmt.Sprintf(`{"version":1,"removals":[{"clusterID":"5d1c0a7e9b3f2c44","host":"cp-3","nodeUID":%q,"member":"%s","memberName":"cp-3","peerURLs":["https://%s:2380"],%s}]}`,
-				c.Node("cp-3").UID, c.ID("cp-3"), c.Address("cp-3"), strings.ReplaceAll(fields, "NOW", c.Now().Format(time.RFC3339)))
-			var record plan.Record
-			must(t, json.Unmarshal([]byte(text), &record))
-			_, err := c.Remover().Store.Save(t.Context(), record, "")
-			must(t, err)
-			if record.Operations[0].Gone() {
-				must(t, c.RemoveMember(t.Context(), "cp-3"))
-			}
-			run(t.Context(), t, c.Remover(), "cp-3", plan.Done, plan.Removed)
-			if wantMembers(t, c, "cp-1", "cp-2"); !c.Record().IsZero() || !c.Stopped("cp-3") {
-				t.Errorf("the record holds %+v", c.Record())
-			}
-		})
 	}
 }
 

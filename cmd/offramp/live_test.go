@@ -45,6 +45,7 @@ func TestLive(t *testing.T) {
 		{"two prompts", "kubeadm", 3, twoPrompts},
 		{"a rebuilt host", "kubeadm", 3, rebuiltHost},
 		{"a drain that takes its time", "kubeadm", 3, longDrain},
+		{"upgraded in mid-drain", "kubeadm", 3, upgradedInMidDrain},
 	}
 	var clusters []*etcdtest.Cluster
 	for _, scene := range scenes {
