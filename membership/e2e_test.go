@@ -32,7 +32,7 @@ func TestE2E(t *testing.T) {
 	t.Run("the record's Lease is not ours alone", func(t *testing.T) { testForeignLease(t, api) })
 	t.Run("another finalizer is never dropped", func(t *testing.T) { testFinalizers(t, api) })
 	t.Run("a change to the Node ends a wait", func(t *testing.T) { testAwait(t, api) })
-	t.Run("the README's embedding", func(t *testing.T) {
+	t.Run("a Remover wired by hand", func(t *testing.T) {
 		members := etcdtest.ForTest(t, etcdtest.Options{TLS: true})
 		for _, m := range members.Members() {
 			addNode(t, api, m.Name, "", etcdtest.Address(m))

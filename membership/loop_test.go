@@ -112,6 +112,32 @@ func TestAFailingLeaderMoveIsSpacedOut(t *testing.T) {
 	}
 }
 
+// The election that a failed move causes may well lose the write that would record it.
+func TestAFailedLeaderMoveIsRememberedUntilItIsRecorded(t *testing.T) {
+	c := membershiptest.ForTest(t, membershiptest.Options{})
+	var moves []time.Time
+	r := c.Remover()
+	store := &lossyStore{Store: r.Store}
+	r.Store, r.Etcd = store, failingMove{r.Etcd, func() { moves, store.loseNext = append(moves, c.Now()), true }}
+	run(t.Context(), t, r, "cp-1", plan.Blocked, plan.LeaderNotMoved)
+	if len(moves) < 2 || moves[1].Sub(moves[0]) < time.Minute {
+		t.Errorf("moves were tried at %v", moves)
+	}
+}
+
+type lossyStore struct {
+	membership.Store
+	loseNext bool
+}
+
+func (s *lossyStore) Save(ctx context.Context, record plan.Record, version membership.Version) (membership.Version, error) {
+	if s.loseNext {
+		s.loseNext = false
+		return "", context.DeadlineExceeded
+	}
+	return s.Store.Save(ctx, record, version)
+}
+
 type failingMove struct {
 	membership.Etcd
 	called func()

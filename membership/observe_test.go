@@ -184,3 +184,19 @@ func TestNothingIsChangedOnAGuess(t *testing.T) {
 		}
 	}
 }
+
+// Workers are not listed as a rule, yet a stop command must never reach one.
+func TestAWorkerAtADeadHostsAddressIsNotStopped(t *testing.T) {
+	c := membershiptest.ForTest(t, membershiptest.Options{Workers: 1})
+	c.Destroy("cp-3")
+	addresses := c.Node("cp-3").Status.Addresses
+	c.EditNode("worker-1", func(n *corev1.Node) { n.Status.Addresses = addresses })
+	c.Advance(time.Hour)
+	r := c.Remover()
+	r.StopHost = func(_ context.Context, h plan.Host, _ plan.Step) (bool, error) {
+		t.Errorf("the stop was sent to %v", h.Addresses)
+		return true, nil
+	}
+	run(t.Context(), t, r, "cp-3", plan.Blocked, plan.AddressReused)
+	wantMembers(t, c, "cp-1", "cp-2")
+}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -128,7 +129,12 @@ func (r *removal) identify(op *Operation) {
 		op.Claimed, op.notes.Annotated = time.Time{}, time.Time{}
 		op.progress()
 	}
-	op.Member, op.MemberName, op.PeerURLs = s.ID, s.Name, s.PeerURLs
+	// A member that has not started has no name. An earlier name of its host's member serves
+	// as well to tell a return from another server that is given the address.
+	op.Member, op.MemberName, op.PeerURLs = s.ID, cmp.Or(s.Name, op.MemberName), s.PeerURLs
+	if r.host != nil {
+		op.MemberName = cmp.Or(op.MemberName, r.host.MemberName)
+	}
 }
 
 // claim tells other processes that the member may go at any moment. Storing it is a

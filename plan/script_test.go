@@ -417,7 +417,7 @@ func describeMatches(matches []plan.Match) (text string) {
 		case len(m.Disputed) > 0:
 			text += fmt.Sprintf("%s: disputed %v\n", m.Member, m.Disputed)
 		default:
-			text += fmt.Sprintf("%s: unclaimed\n", m.Member)
+			text += fmt.Sprintf("%s: no host\n", m.Member)
 		}
 	}
 	return text

@@ -47,7 +47,7 @@ func run() error {
 	selector := flag.String("selector", "!offramp.io/ignore", "label selector of the Clusters to look after; the hook is taken off all others")
 	workers := flag.Int("concurrency", defaultWorkers, "Clusters worked on at once; keep it above the number that may be unreachable")
 	flag.DurationVar(&r.sweepPeriod, "sweep-period", time.Minute, "time between sweeps of a cluster")
-	flag.DurationVar(&r.policy.Grace, "sweep-grace", 5*time.Minute, "how long a member must be unclaimed and silent before it is swept")
+	flag.DurationVar(&r.policy.Grace, "sweep-grace", 5*time.Minute, "how long a member must be silent, with no host, before it is swept")
 	flag.DurationVar(&r.patience, "hook-patience", capi.DefaultPatience, "how long other pre-terminate hooks have to finish first")
 	flag.BoolVar(&options.LeaderElection, "leader-elect", true, "let only one replica work at a time")
 	flag.StringVar(&options.LeaderElectionNamespace, "leader-election-namespace", "", "where the election's Lease is (default: the pod's namespace)")

@@ -22,6 +22,6 @@ func (a *app) bindRemovalPolicy(cmd *cobra.Command) {
 // bindGrace binds the sweep's grace period.
 func (a *app) bindGrace(cmd *cobra.Command) {
 	a.group(cmd, policyFlags, func(flags *pflag.FlagSet) {
-		flags.Var(grace{(*duration)(&a.policy.Grace)}, "grace", "how long a member must be unclaimed and silent before it is removed (default 5m)")
+		flags.Var(grace{(*duration)(&a.policy.Grace)}, "grace", "how long a member must be silent, with no host, before it is removed (default 5m)")
 	})
 }

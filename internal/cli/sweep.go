@@ -16,7 +16,7 @@ func (a *app) sweepCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sweep",
 		Short: "Report what earlier removals left behind, or clear it with --apply",
-		Long: `Report members that no host claims and that do not answer, and deleted Nodes that only the
+		Long: `Report members that match no host and that do not answer, and deleted Nodes that only the
 distro's finalizers hold. With --apply, clear them.
 
 A member must be seen to stay that way for --grace, so give --timeout the time for that.

@@ -123,7 +123,7 @@ func (c *Cluster) RemoveMember(ctx context.Context, name string) (err error) {
 func (c *Cluster) RequestRemoval(name string) error {
 	requester, ok := c.options.Distro.Adapter.(membership.Requester)
 	if !ok {
-		return errors.New("this distro takes no removal requests")
+		return errors.New("this distro has no removal annotation")
 	}
 	request := requester.Request()
 	for key, value := range request {

@@ -200,6 +200,8 @@ var planRules = map[string][]edit{
 		always("a frozen member may keep the call of an aborted removal", "!v.some(mayKeepCall)"),
 		never("a host that cannot return was rebuilt", "!op.MayReturn || !op.irrevocable()"),
 		never("a server that was put back to work was rebuilt", "op.putBack(s.host)"),
+		{"a nameless member does not erase the name", "cmp.Or(s.Name, op.MemberName)", "s.Name"},
+		{"the host says what a nameless member was called", "cmp.Or(op.MemberName, r.host.MemberName)", "op.MemberName"},
 		drop("a removal that was given up starts afresh", " || r.neglected(op)"),
 	},
 	"plan/death.go": {
