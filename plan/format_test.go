@@ -150,6 +150,18 @@ func TestImportsOnlyPureStandardLibrary(t *testing.T) {
 	}
 }
 
+func TestEveryRuleIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../docs/safety.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range plan.RuleNames() {
+		if !strings.Contains(string(page), "`"+name+"`") {
+			t.Errorf("docs/safety.md lacks the rule %s", name)
+		}
+	}
+}
+
 func TestEveryReasonIsDocumented(t *testing.T) {
 	names := func(path, pattern string) map[string]bool {
 		text, err := os.ReadFile(path)
