@@ -141,8 +141,8 @@ func testTwoCallers(t *testing.T, servers int, freezeLast bool) {
 		}()
 	}
 	finished.Wait()
-	if done := len(slices.DeleteFunc(plans[:], func(p plan.Plan) bool { return p.Verdict != plan.Done })); done != wantDone || len(c.Members()) != servers-done {
-		t.Errorf("%d removals finished, want %d; the members are %v", done, wantDone, c.MemberHosts())
+	if done := len(slices.DeleteFunc(slices.Clone(plans[:]), func(p plan.Plan) bool { return p.Verdict != plan.Done })); done != wantDone || len(c.Members()) != servers-done {
+		t.Errorf("the removals ended as %v, want %d done; the members are %v", plans, wantDone, c.MemberHosts())
 	}
 	timed, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

@@ -103,6 +103,7 @@ func TestClient(t *testing.T) {
 		"what its peers say":            func(t *testing.T) { testPeers(t, "") },
 		"a leader that we cannot reach": testLeaderIsAlive,
 		"a founder that restarts alone": testFounderRestartsAlone,
+		"a removal during the probe":    testRemovalDuringTheProbe,
 		"a returning learner":           testReturningLearnerIsNotAwaited,
 	})
 }
@@ -285,6 +286,24 @@ func testAddressLeadsElsewhere(t *testing.T) {
 		return new(net.Dialer).DialContext(ctx, "tcp", first)
 	}})
 	observe(t, client, hostsOf(c), "healthy unknown unknown")
+}
+
+// A voter that is removed between the list and its own probe has not failed.
+func testRemovalDuringTheProbe(t *testing.T) {
+	c := etcdtest.ForTest(t, etcdtest.Options{})
+	lead(t, c, "cp-1")
+	must(t, c.Settle(t.Context()))
+	target, at := named(c.Members(), "cp-3").ID, clientAddress(c, "cp-3")
+	// It is dialled only once it is listed, since it is no endpoint.
+	client := connect(t, etcd.Config{Endpoints: []string{clientAddress(c, "cp-1")}, Dial: func(ctx context.Context, address string) (net.Conn, error) {
+		if address != at {
+			return new(net.Dialer).DialContext(ctx, "tcp", address)
+		}
+		return nil, errors.Join(c.Remove(t.Context(), target), syscall.ECONNREFUSED)
+	}})
+	if seen := client.Observe(t.Context(), etcd.Hints{}); len(seen.Members) != 2 {
+		t.Errorf("the members are %q, want the two that remain", health(seen))
+	}
 }
 
 func TestBadConfiguration(t *testing.T) {

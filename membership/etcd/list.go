@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/offramp/offramp/plan"
@@ -62,6 +63,24 @@ func differentClusters(a, b *answer) bool {
 // disagrees reports whether the round saw a second cluster with the same ID.
 func (r *round) disagrees() bool {
 	return slices.ContainsFunc(r.seen.Strangers, func(s plan.Stranger) bool { return s.ClusterID == r.seen.ClusterID })
+}
+
+// overtaken reports whether a voter that failed its probe has left the list since. It costs
+// a round trip, and only when some voter has failed.
+func (r *round) overtaken(ctx context.Context) bool {
+	failed := func(m plan.Member) bool { return m.Role == plan.Voter && m.Health != plan.Healthy }
+	if !r.seen.Linearizable || !slices.ContainsFunc(r.seen.Members, failed) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.config.ProbeTimeout)
+	defer cancel()
+	conn, _, err := r.link(r.bestList().route).open()
+	if err != nil {
+		return false
+	}
+	list, err := listLinearizable(ctx, conn)
+	now := answer{members: convert(list.GetMembers())}
+	return err == nil && slices.ContainsFunc(r.seen.Members, func(m plan.Member) bool { return failed(m) && !now.lists(m.ID) })
 }
 
 func (a *answer) lists(id plan.MemberID) bool {

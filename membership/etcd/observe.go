@@ -45,9 +45,10 @@ func (h Hints) datastore() []string {
 // what it could not see is Unknown, and Problem says why there is no list.
 func (c *Client) Observe(ctx context.Context, hints Hints) plan.Etcd {
 	r := c.runRound(ctx, hints)
-	if r.disagrees() {
-		// A removal that commits between two answers also makes their lists exclude each other.
-		// That does not happen twice, whereas a second cluster is still there.
+	if r.disagrees() || r.overtaken(ctx) {
+		// A removal that commits between two answers makes their lists exclude each other, or
+		// a listed voter seem to have failed. That does not happen twice, whereas a second
+		// cluster or a fault is still there.
 		r = c.runRound(ctx, hints)
 	}
 	if ctx.Err() != nil {
