@@ -131,6 +131,7 @@ func merge(nodes, inventory []plan.Host) []plan.Host {
 		if names[strings.ToLower(n.Name)] {
 			n.Name = "node/" + n.Name // Another host's Machine has this name.
 		}
+		n.Unlisted = true
 		hosts = append(hosts, n)
 	}
 	return hosts

@@ -54,9 +54,13 @@ func HostOf(node *corev1.Node) plan.Host {
 	// Internal addresses come first, as the ones to dial.
 	for _, internal := range []bool{true, false} {
 		for _, a := range node.Status.Addresses {
-			if (a.Type == corev1.NodeInternalIP) == internal {
-				h.Addresses = append(h.Addresses, a.Address)
+			if (a.Type == corev1.NodeInternalIP) != internal {
+				continue
 			}
+			if a.Type == corev1.NodeExternalIP && !slices.Contains(h.Addresses, a.Address) {
+				h.Node.ExternalIPs = append(h.Node.ExternalIPs, a.Address)
+			}
+			h.Addresses = append(h.Addresses, a.Address)
 		}
 	}
 	var b binding

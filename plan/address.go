@@ -54,11 +54,13 @@ func (h *Host) has(a string) bool {
 	return slices.ContainsFunc(h.Addresses, func(own string) bool { return address.Canonical(own) == a })
 }
 
-// serves reports whether the endpoint leads to the host.
+// serves reports whether the endpoint leads to the host, for now at least.
 func (h *Host) serves(e Endpoint) bool {
-	return slices.ContainsFunc(e.Addresses, func(a string) bool {
-		return strings.EqualFold(h.nodeName(), address.Canonical(a)) || h.has(a)
-	})
+	return slices.ContainsFunc(e.Addresses, func(a string) bool { return h.goesBy(a) })
+}
+
+func (h *Host) goesBy(a string) bool {
+	return strings.EqualFold(h.nodeName(), address.Canonical(a)) || h.has(a)
 }
 
 // baseName is the name of the host that the member is named after.

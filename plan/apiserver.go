@@ -159,15 +159,19 @@ func (v *view) publishes() bool {
 	if len(v.Published) == 0 {
 		return false
 	}
+	known := v.some(v.publishedAt) || slices.ContainsFunc(v.Hosts, func(h Host) bool { return h.APIServer && v.published(&h) })
+	return !v.advertiseAlike() && (known || len(v.Published) == 1)
+}
+
+// advertiseAlike reports whether there are several API servers, and all advertise one address.
+func (v *view) advertiseAlike() bool {
 	var advertised []string
-	known := v.some(v.publishedAt)
 	for i := range v.Hosts {
 		if h := &v.Hosts[i]; h.APIServer {
-			advertised, known = append(advertised, h.APIAddress), known || v.published(h)
+			advertised = append(advertised, h.APIAddress)
 		}
 	}
-	shared := len(advertised) > 1 && advertised[0] != "" && len(slices.Compact(advertised)) == 1
-	return !shared && (known || len(v.Published) == 1)
+	return len(advertised) > 1 && advertised[0] != "" && len(slices.Compact(advertised)) == 1
 }
 
 func (v *view) published(h *Host) bool {

@@ -29,7 +29,7 @@ func (r *removal) checkEndpoint(e Endpoint) *obstacle {
 		return cmp.Or(r.checkResolves(e), r.checkPlaced(e))
 	}
 	for i := range r.Hosts {
-		if h := &r.Hosts[i]; h.serves(e) && r.keepsAPI(h) {
+		if h := &r.Hosts[i]; r.tiedTo(e, h) && r.keepsAPI(h) {
 			return nil
 		}
 	}
@@ -43,7 +43,7 @@ func (r *removal) checkEndpoint(e Endpoint) *obstacle {
 // serves reports whether the endpoint leads to the target. Its member shows that too, so
 // the rule outlasts a Node that was deleted or has lost its addresses.
 func (r *removal) serves(e Endpoint) bool {
-	if r.host != nil && r.host.serves(e) {
+	if r.host != nil && r.tiedTo(e, r.host) {
 		return true
 	}
 	s := r.seat

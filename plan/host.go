@@ -36,8 +36,11 @@ type Host struct {
 
 	Life    Life      `json:"life,omitempty"`
 	Created time.Time `json:"created,omitzero"`
-	// Marked asks for this host to go first in a scale-down.
+	// Unlisted says that there is an inventory, and that it has nothing for this Node.
+	Unlisted bool `json:"unlisted,omitempty"`
+	// Marked asks for this host to go first in a scale-down, and Outdated for it to go next.
 	Marked        bool   `json:"marked,omitempty"`
+	Outdated      bool   `json:"outdated,omitempty"`
 	FailureDomain string `json:"failureDomain,omitempty"`
 
 	// JoinTarget says that other hosts were told to join through this one.
@@ -74,6 +77,8 @@ type Node struct {
 	// Kubelet is Healthy for Ready=True, Unhealthy for False and Unreachable for Unknown.
 	Kubelet  Health `json:"kubelet,omitempty"`
 	Cordoned bool   `json:"cordoned,omitempty"`
+	// ExternalIPs are those of the host's addresses that the Node gives only as external.
+	ExternalIPs []string `json:"externalIPs,omitempty"`
 	// Drained says that a drain, or a preview of one, has just found nothing left to do.
 	Drained bool `json:"drained,omitempty"`
 	// Deleted is the deletion timestamp.

@@ -49,6 +49,7 @@ func (r *removal) surest(eligible func(*seat) bool) *seat {
 			h != nil && h.Life != Running,
 			h != nil && r.removalOf(h) != nil,
 			h != nil && h.Marked,
+			h != nil && h.Outdated,
 			h == nil || h.kubeletDown(), // A tunnel could not reach it for the next move.
 			s.ID != r.Etcd.Leader,
 		)

@@ -3,7 +3,6 @@ package plan
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/offramp/offramp/internal/words"
 )
@@ -25,7 +24,7 @@ func (r *removal) remarks() []Finding {
 	for _, what := range r.unchecked() {
 		found = append(found, Finding{Reason: NotChecked, Message: what})
 	}
-	return append(found, r.leaseRemarks()...)
+	return slices.Concat(found, r.floatingRemarks(), r.leaseRemarks())
 }
 
 func (r *removal) memberRemarks() (found []Finding) {
@@ -69,14 +68,13 @@ func (r *removal) unchecked() []string {
 
 // leaseRemarks warn of the roles that the host must hand over when it stops.
 func (r *removal) leaseRemarks() (found []Finding) {
-	const kubeVIP = "plndr-"
 	h := r.host
 	if h == nil {
 		return nil
 	}
 	var controllers []string
 	for _, lease := range h.Leases {
-		if !strings.HasPrefix(lease, kubeVIP) {
+		if !isKubeVIP(lease) {
 			controllers = append(controllers, lease)
 			continue
 		}

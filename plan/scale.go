@@ -12,8 +12,8 @@ import (
 // to n API servers. Stale learners go as well.
 //
 // It chooses what is stale or down first, then hosts that are being deleted or are
-// marked, then the fullest failure domain, sparing the leader and the join target
-// where it can, and otherwise the oldest. The leader goes last, so leadership moves
+// marked, then outdated ones, then the fullest failure domain, sparing the leader and the
+// join target where it can, and otherwise the oldest. The leader goes last, so leadership moves
 // at most once. The verdict covers the whole sequence. To carry it out, pass each of
 // the plan's Victims to [Remove] in turn.
 func ScaleDown(state State, n int, policy Policy) (Plan, error) {
@@ -141,7 +141,7 @@ func rank(all []candidate) {
 		inDomain[c.host.FailureDomain]++
 	}
 	need := func(c candidate) []int {
-		return ranks(!c.stale, !c.failing, !c.down, c.host.Life == Running && !c.removalPending, !c.host.Marked)
+		return ranks(!c.stale, !c.failing, !c.down, c.host.Life == Running && !c.removalPending, !c.host.Marked, !c.host.Outdated)
 	}
 	cost := func(c candidate) []int { return ranks(c.leader || c.host.JoinTarget, c.leader, c.host.Name == "") }
 	slices.SortStableFunc(all, func(a, b candidate) int {
@@ -156,10 +156,14 @@ func rank(all []candidate) {
 }
 
 // firstRemovable passes over a host that quorum or the API depends on, unless it was asked for.
-// It also returns the state once its choice has gone.
+// It never passes from outdated hosts to the rest, or a rollout would delete each replacement
+// that it made. It also returns the state once its choice has gone.
 func firstRemovable(state State, ranked []candidate, policy Policy) (int, State, error) {
 	var fallback State
 	for i, c := range ranked {
+		if ranked[0].host.Outdated && !c.host.Outdated {
+			break
+		}
 		r, err := resolve(&state, c.request, policy)
 		if err != nil {
 			return 0, State{}, err

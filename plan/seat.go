@@ -19,6 +19,8 @@ type seat struct {
 	alarmed bool
 	// dead: it is of no use to the cluster, and more than our own failed probe says so.
 	dead bool
+	// disowned: all that is left of its host is a Node that is down, as after a Machine is deleted by force.
+	disowned bool
 	// These are the reasons for which it may pause: its etcd may be stopped for good at any
 	// moment; its host is going down for a while; or its join is not over.
 	mayStop, restarting, joining bool

@@ -83,7 +83,7 @@ func (v *view) checkOwnEvidence() *obstacle {
 func (v *view) checkMostlyMatched() *obstacle {
 	unmatched := 0
 	for s := range v.all() {
-		if s.host == nil {
+		if s.host == nil || s.disowned {
 			unmatched++
 		}
 	}
@@ -99,12 +99,15 @@ func (v *view) checkMostlyMatched() *obstacle {
 // grace period makes up for.
 func (v *view) leftover(s *seat) bool {
 	expected := s.joining || s.restarting
-	return v.HostsKnown && v.ownsMembers && s.hostless() && v.silent(s) && !expected
+	return v.HostsKnown && v.ownsMembers && (s.hostless() || s.disowned) && v.silent(s) && !expected
 }
 
 func describeLeftover(s *seat) Finding {
 	f := Finding{OrphanMember, s.object(), fmt.Sprintf("no host matches %s, and it %s", s, s.trouble()),
 		"confirm that its host is off for good, then remove it by ID or apply the sweep"}
+	if s.disowned {
+		f.Object, f.Message = memberObject(s.ID), fmt.Sprintf("%s %s, and its Node is down and has no Machine", s, s.trouble())
+	}
 	if s.Role == Learner {
 		f.Reason, f.Message = StaleLearner, f.Message+"; as a learner it blocks every join"
 		f.Remedy = "if no host is joining, remove it by ID or apply the sweep"
@@ -116,17 +119,21 @@ func describeLeftover(s *seat) Finding {
 func (v *view) sweepMember(p Plan, suspect suspect) (Plan, *obstacle, error) {
 	state := *v.State
 	state.Record = p.Record
+	s := v.seatByID(suspect.Member)
+	if s.disowned { // The sweep takes members, and does nothing to a host or its Node.
+		state.Hosts = slices.DeleteFunc(slices.Clone(state.Hosts), func(h Host) bool { return h.Name == s.host.Name })
+	}
 	r, err := resolve(&state, Request{Member: suspect.Member, HostStopped: true}, v.policy)
 	if err != nil {
 		return Plan{}, nil, err
 	}
-	s, why := r.seat, describeLeftover(r.seat)
+	why := describeLeftover(s)
 	if h := v.mayBeJoining(suspect); h != nil {
 		return p, wait(JoinInProgress, hostObject(h.Name),
 			fmt.Sprintf("%s has no member and no known address, so %s may be its own", h.Name, s), "wait for that host to join, or delete it"), nil
 	}
 	if left := v.policy.Grace - v.Now.Sub(suspect.Since); left > 0 {
-		o := wait(GracePeriod, s.object(),
+		o := wait(GracePeriod, why.Object,
 			fmt.Sprintf("%s; the sweep removes it once that has lasted %s, in %s", why.Message, v.policy.Grace, left.Round(time.Second)), why.Remedy)
 		o.retryAfter = min(left, time.Minute, v.policy.longestGap()/2)
 		return r.outline(), o, nil

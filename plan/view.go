@@ -69,6 +69,7 @@ func (v *view) seat() error {
 func (v *view) judge(s *seat) {
 	s.alarmed = slices.ContainsFunc(v.Etcd.Alarms, func(a Alarm) bool { return a.Member == s.ID })
 	s.dead = v.provenDead(s)
+	s.disowned = v.Inventoried && s.host != nil && s.host.Unlisted && s.host.kubeletDown()
 	// A member of unknown role is taken for a voter, which can only raise what is needed.
 	s.standing = standing{votes: s.Role != Learner, works: s.Health == Healthy && !s.alarmed, unproven: s.Health == Unknown}
 	for i := range v.record.Operations {
