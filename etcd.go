@@ -22,9 +22,9 @@ var errNoConfig = errors.New("config is nil, and Options gives no way to reach e
 // connectEtcd chooses the certificates and the route.
 func (r *Remover) connectEtcd(config *rest.Config, options Options) (err error) {
 	c := options.Etcd
-	ownRoute := len(c.Endpoints) > 0 || c.Tunnel != nil || c.Connect != nil
+	ownRoute := len(c.Endpoints) > 0 || c.Tunnel != nil || c.Client != nil || c.Connect != nil
 	if ownRoute && options.PortForward {
-		return errors.New("Options.PortForward cannot be combined with Endpoints, a Tunnel or Connect in Options.Etcd")
+		return errors.New("Options.PortForward cannot be combined with Endpoints, a Tunnel, a Client or Connect in Options.Etcd")
 	}
 	files, onHost := hostCertificates(options)
 	if onHost && c.TLS == nil && needsTLS(c) {
@@ -79,7 +79,7 @@ func hostCertificates(options Options) (files distro.Certificates, found bool) {
 
 func needsTLS(c etcd.Config) bool {
 	secure := func(endpoint string) bool { return !strings.HasPrefix(endpoint, "http://") }
-	return c.Connect == nil && (len(c.Endpoints) == 0 || slices.ContainsFunc(c.Endpoints, secure))
+	return c.Client == nil && c.Connect == nil && (len(c.Endpoints) == 0 || slices.ContainsFunc(c.Endpoints, secure))
 }
 
 // portForward leads to the pod that the distro names. A tunnel is dialled by the name of
@@ -91,7 +91,7 @@ func (r *Remover) portForward(config *rest.Config) etcd.Tunnel {
 	open := sync.OnceValues(func() (*portforward.Tunnel, error) {
 		adapter := r.Adapter
 		if adapter == nil {
-			adapter, _ = r.detect(nil) // Without Nodes it cannot fail.
+			adapter, _ = r.detect(membership.Objects{}) // Without Nodes it cannot fail.
 		}
 		return portforward.New(config, portforward.Target{Proxy: distro.LayoutOf(adapter).EtcdProxy})
 	})

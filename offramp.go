@@ -12,7 +12,6 @@ import (
 	"io"
 	"sync/atomic"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/offramp/offramp/adapters/k3s"
@@ -93,12 +92,12 @@ func (r *Remover) Close() error {
 }
 
 // detect remembers the first distro that Nodes show, since a cluster does not change its own.
-func (r *Remover) detect(nodes []corev1.Node) (membership.Adapter, error) {
+func (r *Remover) detect(objects membership.Objects) (membership.Adapter, error) {
 	if known := r.detected.Load(); known != nil {
 		return *known, nil
 	}
-	adapter, err := distro.Detect(nodes, Adapters())
-	if err == nil && len(nodes) > 0 {
+	adapter, err := distro.Detect(objects, Adapters())
+	if err == nil && len(objects.Nodes) > 0 {
 		r.detected.Store(&adapter)
 	}
 	return adapter, err

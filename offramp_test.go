@@ -129,7 +129,7 @@ func TestEveryDistroIsDetected(t *testing.T) {
 	for name, d := range membershiptest.Distros() {
 		c := membershiptest.ForTest(t, membershiptest.Options{Distro: d, APIOnly: 1})
 		for _, host := range []string{"cp-1", "api-1"} {
-			if got, err := distro.Detect([]corev1.Node{*c.Node(host)}, offramp.Adapters()); err != nil || got.Name() != d.Adapter.Name() {
+			if got, err := distro.Detect(membership.Objects{Nodes: []corev1.Node{*c.Node(host)}}, offramp.Adapters()); err != nil || got.Name() != d.Adapter.Name() {
 				t.Errorf("%s of %s gave %v, %v", host, name, got, err)
 			}
 		}
@@ -141,8 +141,37 @@ func TestEveryDistroIsDetected(t *testing.T) {
 			t.Errorf("%s: got %v, %v, %v", name, p, err, c.Violations())
 		}
 	}
-	if got, err := distro.Detect([]corev1.Node{{}}, offramp.Adapters()); err == nil {
+	if got, err := distro.Detect(membership.Objects{Nodes: []corev1.Node{{}}}, offramp.Adapters()); err == nil {
 		t.Errorf("a bare Node gave %v", got)
+	}
+}
+
+func TestKubeadmIsKnownByItsMarks(t *testing.T) {
+	for name, c := range map[string]struct {
+		version, image string
+		annotations    map[string]string
+		configured     bool
+		kubeadm        bool
+	}{
+		"a vendor's build with kubeadm-config": {version: "v1.34.1+vmware.1", configured: true, kubeadm: true},
+		"a vendor's build with the annotation": {version: "v1.30.1+vmware.1", annotations: map[string]string{"kubeadm.alpha.kubernetes.io/cri-socket": "unix:///run/containerd/containerd.sock"}, kubeadm: true},
+		"k0s":                                  {version: "v1.34.1+k0s"},
+		"Talos":                                {version: "v1.34.1", image: "Talos (v1.11.2)"},
+	} {
+		d := membershiptest.Kubeadm()
+		d.Register = func(node *corev1.Node, _, _ string) {
+			node.Annotations, node.Status.NodeInfo = c.annotations, corev1.NodeSystemInfo{KubeletVersion: c.version, OSImage: c.image}
+		}
+		if !c.configured {
+			d.Configure = nil
+		}
+		cluster := membershiptest.ForTest(t, membershiptest.Options{Distro: d})
+		// Naming the distro is no way round it.
+		for _, r := range []*membership.Remover{cluster.Remover(), detecting(t, cluster)} {
+			if p, _, err := r.Plan(t.Context(), plan.Request{Host: "cp-3"}); (err == nil && p.Verdict == plan.Proceed) != c.kubeadm {
+				t.Errorf("%s: got %v, %v", name, p, err)
+			}
+		}
 	}
 }
 

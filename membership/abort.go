@@ -8,9 +8,9 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// Abort calls a removal off: it withdraws the removal annotation, uncordons a Node that offramp
-// cordoned, and forgets the removal. The Findings of the plan say what could not be
-// undone. Stop whatever is calling [Remover.Step] first, or it will start again.
+// Abort calls a removal off: it removes the placeholder, withdraws the removal annotation,
+// uncordons a Node that offramp cordoned, and forgets the removal. The Findings of the plan
+// say what could not be undone. Stop whatever is calling [Remover.Step] first, or it will start again.
 func (r *Remover) Abort(ctx context.Context, req plan.Request) (plan.Plan, error) {
 	if err := req.Validate(); err != nil {
 		return plan.Plan{}, err
@@ -45,6 +45,10 @@ func (d *driver) abort(ctx context.Context) (plan.Plan, error) {
 
 func (d *driver) undo(ctx context.Context, p plan.Plan, step plan.Step) (_ plan.Attempt, err error) {
 	switch {
+	case step.Kind == plan.RemovePlaceholder:
+		timed, cancel := context.WithTimeout(ctx, actWithin)
+		defer cancel()
+		err = d.removeMember(timed, step)
 	case step.Kind != plan.Uncordon:
 		err = d.annotate(ctx, step)
 	case d.Drainer == nil:

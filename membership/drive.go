@@ -73,7 +73,8 @@ const (
 	// fresh, so every other process is allowing for this removal; and the connection
 	// to the API server may just have been cut.
 	observeMembers
-	observeLeader
+	// observeTarget is the same while the target is still a member.
+	observeTarget
 )
 
 // drive takes steps until it has to wait, or would change the membership a second time.
@@ -108,7 +109,7 @@ func (d *driver) drive(ctx context.Context) (plan.Plan, error) {
 
 func (d *driver) lookAtEtcd(ctx context.Context, p plan.Plan, after next) (plan.Plan, error) {
 	hints := d.seen.hints()
-	if after == observeLeader {
+	if after == observeTarget {
 		// The target is claimed, but has not been removed, so its answer must be waited for.
 		hints.Leaving = slices.DeleteFunc(hints.Leaving, func(id plan.MemberID) bool { return id == p.Member })
 	} else {
@@ -139,7 +140,7 @@ func (d *driver) advance(ctx context.Context, p plan.Plan) (plan.Plan, next, err
 	}
 	// A slow write may have outlasted our look at etcd. Starting again would only lead to
 	// another slow write, so look at etcd alone, while the claim is still young.
-	if changes := step.Irreversible() || step.Kind == plan.MoveLeader; changes && d.seen.renewable() {
+	if changes := step.Irreversible() || step.CallsEtcd(); changes && d.seen.renewable() {
 		renewed, err := d.reprobe(ctx, d.seen.hints())
 		if still, _ := renewed.Next(); err != nil || still != step {
 			return renewed, replanned, err

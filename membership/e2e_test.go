@@ -30,6 +30,7 @@ func TestE2E(t *testing.T) {
 	defer api.Close()
 	t.Run("the record is compare-and-swap", func(t *testing.T) { testRecord(t, api) })
 	t.Run("the record's Lease is not ours alone", func(t *testing.T) { testForeignLease(t, api) })
+	t.Run("a ConfigMap takes over from the Lease", func(t *testing.T) { testTakeover(t, api) })
 	t.Run("another finalizer is never dropped", func(t *testing.T) { testFinalizers(t, api) })
 	t.Run("a change to the Node ends a wait", func(t *testing.T) { testAwait(t, api) })
 	t.Run("a Remover wired by hand", func(t *testing.T) {

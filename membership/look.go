@@ -72,7 +72,7 @@ func (d *driver) replan() (plan.Plan, error) {
 		d.input.Attempts = append(d.input.Attempts, plan.Attempt{Findings: d.warnings})
 	}
 	if d.seen.recordErr != nil {
-		return d.tell(recordFailure(d.seen.recordErr))
+		return d.tell(d.recordFailure(d.seen.recordErr))
 	}
 	return d.decide(d.input)
 }

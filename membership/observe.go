@@ -69,7 +69,7 @@ func (r *Remover) observe(ctx context.Context, s scope) (*observation, error) {
 	if err := r.validate(s); err != nil {
 		return nil, err
 	}
-	adapter, err := r.adapterFor(nil)
+	adapter, err := r.adapterFor(Objects{})
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +133,7 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 	if err := r.checkDistro(o, objects.Nodes); err != nil {
 		return err
 	}
-	o.state = o.description.state(o.adapter, objects, o.inventory, seen)
+	o.state = o.description.state(o.adapter, objects, o.hosts(), seen)
 	if o.publishedErr != nil {
 		o.state.PublishedProblem = o.publishedErr.Error()
 	}
@@ -146,6 +146,14 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 	o.state.Now, o.state.Record = r.now(), o.stored
 	r.locate(ctx, o)
 	return nil
+}
+
+// hosts is the inventory, with the hosts that have outlived their place in it.
+func (o *observation) hosts() []plan.Host {
+	if len(o.inventory) == 0 {
+		return nil
+	}
+	return slices.Concat(o.inventory, o.stored.Lingering(o.inventory))
 }
 
 // checkDistro refuses an adapter that is not the cluster's. Its traits would be wrong, and

@@ -50,8 +50,8 @@ func forbid(context.Context) error { return errForbidden }
 // detect has the Remover guess one distro, until Nodes show the other.
 func detect(r *membership.Remover, guess, shown membership.Adapter) {
 	var seen atomic.Bool
-	r.Adapter, r.Detect = nil, func(nodes []corev1.Node) (membership.Adapter, error) {
-		if len(nodes) == 0 && !seen.Load() {
+	r.Adapter, r.Detect = nil, func(objects membership.Objects) (membership.Adapter, error) {
+		if len(objects.Nodes) == 0 && !seen.Load() {
 			return guess, nil
 		}
 		seen.Store(true)

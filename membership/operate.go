@@ -74,6 +74,23 @@ func (r *Remover) endsRun(p plan.Plan) bool {
 	return r.StopHost == nil || p.Verdict == plan.Blocked && !p.ReturnCostsQuorum
 }
 
+// MayRemove answers whether a removal could begin now, as [plan.MayRemove] does. It changes nothing.
+func (r *Remover) MayRemove(ctx context.Context, req plan.Request) (plan.Plan, error) {
+	if err := req.Validate(); err != nil {
+		return plan.Plan{}, err
+	}
+	return r.about(req, plan.MayRemove).look(ctx)
+}
+
+// StepDown moves etcd's leadership off a host or member, and removes nothing. Unless the
+// verdict is Done, call it again after the plan's RetryAfter.
+func (r *Remover) StepDown(ctx context.Context, req plan.Request) (plan.Plan, error) {
+	if err := req.Validate(); err != nil {
+		return plan.Plan{}, err
+	}
+	return r.about(req, plan.StepDown).drive(ctx)
+}
+
 // Sweep clears leftovers, with at most one change of membership. Call it again after
 // the plan's RetryAfter, and periodically once it is Done.
 func (r *Remover) Sweep(ctx context.Context) (plan.Plan, error) { return r.sweep().drive(ctx) }
@@ -94,9 +111,14 @@ func (r *Remover) PrepareJoin(ctx context.Context, joiner plan.Joiner) (plan.Pla
 }
 
 func (r *Remover) removal(req plan.Request) *driver {
-	req.ShiftTraffic = req.ShiftTraffic || r.ShiftTraffic != nil
+	req.ShiftTraffic = req.ShiftTraffic || r != nil && r.ShiftTraffic != nil
+	return r.about(req, plan.Remove)
+}
+
+// about returns a driver that puts one question about a target to the planner.
+func (r *Remover) about(req plan.Request, ask func(plan.State, plan.Request, plan.Policy) (plan.Plan, error)) *driver {
 	d := &driver{Remover: r, req: req, scope: scope{target: req.Host, watches: !req.HostStopped}}
-	d.decide = func(state plan.State) (plan.Plan, error) { return plan.Remove(state, d.req, r.Policy) }
+	d.decide = func(state plan.State) (plan.Plan, error) { return ask(state, d.req, r.Policy) }
 	return d
 }
 
@@ -109,6 +131,8 @@ func (r *Remover) sweep() *driver {
 // trivial settles a request that needs no look at the cluster.
 func (d *driver) trivial() (p plan.Plan, settled bool, err error) {
 	switch {
+	case d.Remover == nil:
+		return p, true, errNil
 	case d.req.Teardown:
 		p, err = d.decide(plan.State{})
 		return p, true, err

@@ -53,7 +53,7 @@ func (r *Remover) probeEarly(ctx context.Context, hints etcd.Hints) sighting {
 
 func (r *Remover) probeThrough(ctx context.Context, client Etcd, hints etcd.Hints) (seen sighting) {
 	began := time.Now()
-	if adapter, err := r.adapterFor(nil); err == nil { // The observation reports an error.
+	if adapter, err := r.adapterFor(Objects{}); err == nil { // The observation reports an error.
 		hints.Traits = adapter.Traits()
 	}
 	if client != nil {

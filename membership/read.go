@@ -147,10 +147,15 @@ func (r *Remover) readForDistro(ctx context.Context, o *observation) error {
 
 // detect takes the adapter that the Nodes show. What was read beside them was read for a
 // guess at it, so that and its error stand only if this adapter needs the same.
-func (r *Remover) detect(ctx context.Context, o *observation, readErr error) (err error) {
-	if o.adapter, err = r.adapterFor(o.objects.Nodes); err != nil {
+func (r *Remover) detect(ctx context.Context, o *observation, readErr error) error {
+	adapter, err := r.adapterFor(o.objects)
+	switch {
+	case err != nil && readErr != nil:
+		return o.noteAPIError(readErr) // What could not be read may have had the distro's marks.
+	case err != nil:
 		return err
 	}
+	o.adapter = adapter
 	if needs := o.adapter.Reads(); needs.PodSelector != o.reads.PodSelector || !slices.Equal(needs.ConfigMaps, o.reads.ConfigMaps) {
 		readErr = r.readForDistro(ctx, o)
 	}

@@ -37,6 +37,8 @@ func TestOnRealEtcd(t *testing.T) {
 		"a frozen member":                    testFrozenMember,
 		"a member that only we cannot reach": testFirewalledMember,
 		"the alarm of a removed member":      testAlarmIsDisarmed,
+		"no stop time loses quorum":          testNoStopTimeLosesQuorum,
+		"a leader move on its own":           testStepDown,
 		"two callers, three voters":          func(t *testing.T) { testTwoCallers(t, 3, false) },
 	}
 	if !testing.Short() {
@@ -62,6 +64,19 @@ func testFiveToOne(t *testing.T, distro membershiptest.Distro) {
 	writer.Stop()
 	must(t, writer.Verify(ctx))
 	wantMembers(t, c.Cluster, "cp-5")
+}
+
+func testStepDown(t *testing.T) {
+	ctx, c := realtest.ForTest(t, membershiptest.Options{})
+	must(t, c.Lead(ctx, "cp-1"))
+	until(ctx, t, c, "cp-1 has stepped down", func() bool {
+		p, err := c.Remover().StepDown(ctx, plan.Request{Host: "cp-1"})
+		must(t, err)
+		return p.Verdict == plan.Done
+	})
+	if wantMembers(t, c.Cluster, "cp-1", "cp-2", "cp-3"); c.Leader() == c.ID("cp-1") || !c.Record().IsZero() {
+		t.Errorf("%s leads, and the record has %+v", c.Leader(), c.Record())
+	}
 }
 
 func testFrozenMember(t *testing.T) {

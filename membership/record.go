@@ -25,16 +25,19 @@ func (d *driver) store(ctx context.Context, p plan.Plan) (_ plan.Plan, stored bo
 	case errors.Is(err, ErrConflict) || ctx.Err() != nil:
 		return p, false, cmp.Or(ctx.Err(), err)
 	case err != nil:
-		p, err = d.tell(recordFailure(fmt.Errorf("writing the removal record: %w", err)))
+		p, err = d.tell(d.recordFailure(fmt.Errorf("writing the removal record: %w", err)))
 		return p, false, err
 	}
 	o.stored, o.version, d.unstored, d.unrecordedSince = p.Record, version, nil, time.Time{}
 	return p, true, nil
 }
 
-func recordFailure(err error) plan.Attempt {
+func (r *Remover) recordFailure(err error) plan.Attempt {
 	a := failed(plan.Step{}, plan.Refused, err.Error())
 	a.Why.Object = plan.Object{Kind: "Lease", Name: kube.RecordName}
+	if ours, ok := r.Store.(interface{ object() plan.Object }); ok {
+		a.Why.Object = ours.object()
+	}
 	if errors.Is(err, errUnreadable) {
 		a.Outcome = plan.Unreadable
 	} else if transient(err) {

@@ -10,8 +10,6 @@ import (
 	"errors"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/plan"
@@ -26,9 +24,9 @@ import (
 type Remover struct {
 	// Adapter is the cluster's distro. It is required unless Detect is set.
 	Adapter Adapter
-	// Detect picks the adapter from the Nodes of an observation, so that finding the distro
-	// costs no round trip. Given none, it returns the one it last picked, or else a guess.
-	Detect  func([]corev1.Node) (Adapter, error)
+	// Detect picks the adapter from the objects of an observation, so that finding the distro
+	// costs no round trip. Given no Nodes, it returns the one it last picked, or else a guess.
+	Detect  func(Objects) (Adapter, error)
 	Cluster Cluster
 	// Etcd is required unless NodesOnly is set, or the datastore is external.
 	Etcd Etcd
@@ -78,6 +76,7 @@ type Callback func(ctx context.Context, host plan.Host, step plan.Step) (done bo
 type Etcd interface {
 	Observe(ctx context.Context, hints etcd.Hints) plan.Etcd
 	MoveLeader(ctx context.Context, from, to plan.MemberID) error
+	AddLearner(ctx context.Context, via plan.MemberID, peerURL string) error
 	Remove(ctx context.Context, via, id plan.MemberID) error
 	Disarm(ctx context.Context, via plan.MemberID, alarm plan.Alarm) error
 }
@@ -90,6 +89,8 @@ var _ warmer = (*etcd.Client)(nil)
 // ErrNoEtcd is wrapped by the error of a [Remover] that has no Etcd, for a cluster that runs it.
 var ErrNoEtcd = errors.New("no access to etcd is configured")
 
+var errNil = errors.New("the Remover is nil")
+
 // Drainer is what a [Remover] needs of a drain. [*drain.Drainer] implements it.
 type Drainer interface {
 	Pass(context.Context, drain.Target) (drain.Report, error)
@@ -99,6 +100,9 @@ type Drainer interface {
 }
 
 func (r *Remover) validate(s scope) error {
+	if r == nil {
+		return errNil
+	}
 	etcdAlone := s.glances() && r.Cluster == nil
 	switch {
 	case r.Adapter == nil && r.Detect == nil:
@@ -111,11 +115,11 @@ func (r *Remover) validate(s scope) error {
 	return r.Policy.Validate()
 }
 
-func (r *Remover) adapterFor(nodes []corev1.Node) (Adapter, error) {
+func (r *Remover) adapterFor(objects Objects) (Adapter, error) {
 	if r.Adapter != nil {
 		return r.Adapter, nil
 	}
-	return r.Detect(nodes)
+	return r.Detect(objects)
 }
 
 func (r *Remover) now() time.Time {

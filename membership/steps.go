@@ -23,13 +23,16 @@ func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then ne
 		a, err = d.shiftTraffic(ctx, p, step)
 		return observeAll, a, err
 	case plan.MoveLeader:
-		return observeLeader, d.moveLeader(fresh, step), ctx.Err()
-	case plan.RemoveMember:
-		err = d.Etcd.Remove(fresh, step.Via, step.Member)
-		if errors.Is(err, rpctypes.ErrMemberNotFound) {
-			err = nil
+		return observeTarget, d.moveLeader(fresh, step), ctx.Err()
+	case plan.AddPlaceholder:
+		if then = observeTarget; p.MemberGone() {
+			then = observeAll
 		}
-		return observeMembers, etcdAttempt(step, err), ctx.Err()
+		return then, etcdAttempt(step, d.addPlaceholder(fresh, step)), ctx.Err()
+	case plan.RemoveMember:
+		return observeMembers, etcdAttempt(step, d.removeMember(fresh, step)), ctx.Err()
+	case plan.RemovePlaceholder:
+		return observeAll, etcdAttempt(step, d.removeMember(fresh, step)), ctx.Err()
 	case plan.DisarmAlarm:
 		err = d.Etcd.Disarm(fresh, step.Via, plan.Alarm{Member: step.Member, Kind: step.Alarm})
 		return observeAll, etcdAttempt(step, err), ctx.Err()
@@ -47,6 +50,22 @@ func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then ne
 	}
 	a, err = apiAttempt(ctx, step, err)
 	return observeAll, a, err
+}
+
+func (d *driver) addPlaceholder(ctx context.Context, step plan.Step) error {
+	err := d.Etcd.AddLearner(ctx, step.Via, plan.PlaceholderURL)
+	// Its ID is made from its URL and the time, so a second one fails on either.
+	if errors.Is(err, rpctypes.ErrPeerURLExist) || errors.Is(err, rpctypes.ErrMemberExist) {
+		return nil
+	}
+	return err
+}
+
+func (d *driver) removeMember(ctx context.Context, step plan.Step) error {
+	if err := d.Etcd.Remove(ctx, step.Via, step.Member); !errors.Is(err, rpctypes.ErrMemberNotFound) {
+		return err
+	}
+	return nil
 }
 
 func (d *driver) moveLeader(ctx context.Context, step plan.Step) plan.Attempt {
@@ -88,6 +107,7 @@ func etcdAttempt(step plan.Step, err error) plan.Attempt {
 		return failed(step, plan.Refused, "the other members have not been connected for 5 seconds")
 	case errors.Is(err, rpctypes.ErrMemberNotEnoughStarted),
 		errors.Is(err, rpctypes.ErrBadLeaderTransferee),
+		errors.Is(err, rpctypes.ErrTooManyLearners),
 		errors.Is(err, rpctypes.ErrPermissionDenied):
 		return failed(step, plan.Refused, err.Error())
 	}

@@ -33,7 +33,9 @@ func TestWhatVersionOneLeftIsOpenedAndFinished(t *testing.T) {
 	}
 	for name, controllerStopped := range map[string]bool{"by the annotation": false, "by ID": true} {
 		t.Run(name, func(t *testing.T) {
-			c := membershiptest.ForTest(t, k3sOptions)
+			options := k3sOptions
+			options.Now = func() time.Time { return saved.Now }
+			c := membershiptest.ForTest(t, options)
 			c.StopController(controllerStopped)
 			c.EditNode("cp-3", func(n *corev1.Node) {
 				n.Annotations, n.Spec.Unschedulable = readV1[map[string]string](t, "annotations.json"), true

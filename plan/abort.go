@@ -44,9 +44,12 @@ func (r *removal) seenGone() bool {
 }
 
 func (r *removal) undoSteps() (steps []Step) {
+	if r.placeholder != 0 && r.op.notes.Placeholder && r.placeholderUser(r.index) == nil && r.Etcd.Linearizable {
+		steps = append(steps, r.unguard(nil))
+	}
 	h := r.host
 	if h == nil || h.Node == nil {
-		return nil
+		return steps
 	}
 	if r.unnamed(h) {
 		steps = append(steps, Step{Kind: KeepName, Host: h.Name})
@@ -72,7 +75,7 @@ func (r *removal) mayStillCommit() bool {
 // calledOff is what remains of the operation while it may still commit.
 func (r *removal) calledOff() Operation {
 	op := r.op
-	op.Phase, op.wait, op.notes = CalledOff, clock{}, notes{}
+	op.Phase, op.wait, op.notes = CalledOff, clock{}, notes{Placeholder: op.notes.Placeholder} // So that a sweep clears one that is added late.
 	if r.Now.Sub(op.Claimed) < doubtTime {
 		op.notes.Annotated = r.op.notes.Annotated // It may still be on its way to the Node.
 	}
@@ -90,6 +93,8 @@ func (r *removal) cannotUndo() (found []Finding) {
 			"the removal annotation has probably stopped etcd and the API server on "+h.Name, "restart the server there")
 		cannot(h.deleting(), "the Node of "+h.Name+" is being deleted", "let the host register again")
 	}
+	cannot(r.op.notes.Placeholder && !r.Etcd.Linearizable, "a placeholder learner may still be keeping hosts from joining",
+		"apply the sweep once etcd can be reached, or wait five minutes for the distro to evict it")
 	cannot(r.op.notes.Drained, "evicted pods do not move back to "+r.name(), "")
 	cannot(r.op.notes.TrafficShifted, r.name()+" was taken out of its load balancer", "put it back")
 	cannot(r.seenGone(), r.name()+" is no longer an etcd member; its Node, if cordoned, stays so",

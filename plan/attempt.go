@@ -87,6 +87,10 @@ func (v *view) setback(p *Plan, o *obstacle, a Attempt) *obstacle {
 		// The rule on failed moves now stands in the way.
 		p.Findings = append(p.Findings, Finding{Reason: LeaderNotMoved, Object: memberObject(step.To), Message: fmt.Sprintf("could not %s: %s", step, why)})
 		return nil
+	case step.Kind == AddPlaceholder && p.MemberGone():
+		op := p.operation()
+		p.Findings = append(p.Findings, unguarded(op.object(), why))
+		return nil
 	case step.Kind == Drain && a.Outcome != Unanswered && a.Outcome != Ineffective:
 		return drainSetback(p, a)
 	case a.Outcome == Unfinished && o != nil:
@@ -111,7 +115,7 @@ func (v *view) failedCall(p *Plan, a Attempt) *obstacle {
 		return passing(p, OutcomeUnknown, fmt.Sprintf("the step %q has not taken effect yet", step))
 	case a.Outcome == Refused:
 		return passing(p, EtcdRefused, fmt.Sprintf("etcd refused to %s: %s", step, why))
-	case step.callsEtcd():
+	case step.CallsEtcd():
 		return passing(p, OutcomeUnknown, fmt.Sprintf("the call to %s failed, and may yet take effect: %s", step, why))
 	case len(v.Etcd.Alarms) > 0:
 		alarm := v.Etcd.Alarms[0]
@@ -158,9 +162,9 @@ func (v *view) unrecorded(p *Plan, o *obstacle, a Attempt) *obstacle {
 		return blocked(RecordUnwritable, why.Object, fmt.Sprintf("the %s stops all writes; %s", v.Etcd.Alarms[0], why.Message),
 			"clear the alarm, or keep the record in another cluster")
 	case a.Outcome == Unreadable:
-		return blocked(RecordUnwritable, why.Object, why.Message, "use the release of offramp that wrote it, or a later one")
+		return blocked(RecordUnwritable, why.Object, why.Message, "use the release of offramp that wrote it or a later one, and the same store")
 	case !passes:
-		return blocked(RecordUnwritable, why.Object, why.Message, "allow offramp to get, create and update its Lease")
+		return blocked(RecordUnwritable, why.Object, why.Message, "allow offramp to get, create and update the "+cmp.Or(why.Object.Kind, "Lease")+" that has its record")
 	case p.MemberGone():
 		why.Message = "the member is gone, and a balancer may still be using its API server; " + why.Message
 	}

@@ -21,8 +21,12 @@ func (r *removal) awaited(next Step, op Operation) *obstacle {
 		return r.eagerly(op, wait(AwaitingRemoval, r.object(),
 			fmt.Sprintf("the removal of %s has been requested, and it is still a member", r.name()), "wait for the distro's member controller"))
 	case StopHost:
-		return wait(HostNotStopped, r.object(), r.name()+" has no etcd member and may be stopped",
+		o := wait(HostNotStopped, r.object(), r.name()+" has no etcd member and may be stopped",
 			"stop everything on the host for good, then say that it is stopped")
+		if r.req.OwnerStops && !op.notes.KeepsRunning {
+			o.verdict, o.Object, o.Remedy = Proceed, Object{}, ""
+		}
+		return o
 	case ReleaseFinalizers:
 		// The Node's timestamp is from another clock, so ours bounds the wait too.
 		waitedEnough := !op.wait.Since.IsZero() && r.Now.Sub(op.wait.Since) >= finalizerPatience

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/offramp/offramp/internal/words"
 )
@@ -72,7 +73,7 @@ func (r *removal) checkWatched() *obstacle {
 func (r *removal) deferred(o *obstacle) (*obstacle, bool) {
 	d := r.req.Deferral
 	switch {
-	case d == nil:
+	case d == nil, d.Yields && r.returned(): // The owner has finished with the host by then.
 		return nil, false
 	case o != nil:
 		return o, !r.mustWithdraw()
@@ -101,8 +102,8 @@ func (r *removal) postpone(p Plan, o *obstacle) (Plan, *obstacle) {
 }
 
 // unobserved concludes a plan for a cluster that the caller has not looked at.
-func (v *view) unobserved(host string) Plan {
-	p := v.newPlan()
+func (v *view) unobserved(req Request) Plan {
+	p, host := v.newPlan(), req.Host
 	p.Host, p.Before, p.After = host, Quorum{}, Quorum{}
 	switch v.Unobserved {
 	case ClusterPaused:
@@ -113,6 +114,14 @@ func (v *view) unobserved(host string) Plan {
 	case BeingDeleted:
 		p.Verdict, p.Reason, p.HostMayStop = Done, ClusterDeleted, host != ""
 		p.Message = "the whole cluster is being deleted, so no member needs removing"
+	case Waived:
+		if d := req.Deferral; d != nil {
+			return v.conclude(p, &obstacle{verdict: Wait, Finding: d.Why})
+		}
+		p.Verdict, p.Reason, p.HostMayStop = Done, ChecksWaived, host != ""
+		p.Message = "nothing was checked, and no member was removed: " + v.Why.Message
+	case Unserved:
+		return v.conclude(p, &obstacle{verdict: Blocked, Finding: v.Why, retryAfter: time.Minute})
 	default:
 		o := wait(APIUnavailable, Object{}, v.HostsProblem, "check the API servers, and the credentials for them and for etcd")
 		o.retryAfter = retryBlocked

@@ -10,10 +10,10 @@ func RuleNames() (names []string) {
 	for _, r := range slices.Concat(strangerRules, etcdRules, hostRules, addressRules, leftOutRules, sweepRules) {
 		names = append(names, r.name)
 	}
-	for _, r := range slices.Concat(ownerRules, removalRules, turnRules) {
+	for _, r := range slices.Concat(ownerRules, removalRules, turnRules, stepDownRules) {
 		names = append(names, r.name)
 	}
-	return names
+	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
 // Noted returns the record with a note of an attempt in the host's removal, and no other change.

@@ -24,6 +24,9 @@ func (v *view) findings() []Finding {
 	for s := range v.all() {
 		found = append(found, v.memberFindings(s)...)
 	}
+	if v.placeholder != 0 {
+		found = append(found, v.describePlaceholder())
+	}
 	for i := range v.Hosts {
 		found = append(found, v.hostFindings(&v.Hosts[i])...)
 	}

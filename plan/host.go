@@ -36,6 +36,8 @@ type Host struct {
 
 	Life    Life      `json:"life,omitempty"`
 	Created time.Time `json:"created,omitzero"`
+	// KeepsRunning says that deleting its Machine does nothing to the host. See [Record.Lingering].
+	KeepsRunning bool `json:"keepsRunning,omitempty"`
 	// Unlisted says that there is an inventory, and that it has nothing for this Node.
 	Unlisted bool `json:"unlisted,omitempty"`
 	// Marked asks for this host to go first in a scale-down, and Outdated for it to go next.

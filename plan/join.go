@@ -36,6 +36,9 @@ func Join(state State, joiner Joiner, policy Policy) (Plan, error) {
 	for _, a := range v.Etcd.Alarms {
 		obstacles = append(obstacles, &obstacle{verdict: Blocked, Finding: v.alarmFinding(a)})
 	}
+	if v.placeholder != 0 {
+		obstacles = append(obstacles, &obstacle{verdict: Wait, Finding: v.describePlaceholder()})
+	}
 	for s := range v.all() {
 		o, cured := v.memberBlocksJoin(s, joiner)
 		if o != nil {

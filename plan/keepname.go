@@ -24,7 +24,10 @@ func (r *removal) nameSteps() []Step {
 	if h == nil || r.handsOver() || len(r.Etcd.Alarms) > 0 {
 		return nil
 	}
-	if r.unnamed(h) || r.aboutToBeUnnamed(h) {
+	// An owner annotates the Node once we let the host go. Answered beforehand, that erases nothing.
+	ownerWillAnnotate := r.req.OwnerRemoves && r.op.notes.Placeholder && r.seat == nil && r.hostMayRun() &&
+		r.KeepsNames && h.Node != nil && h.Node.Acknowledged == "" && h.MemberName != ""
+	if r.unnamed(h) || r.aboutToBeUnnamed(h) || ownerWillAnnotate {
 		return []Step{{Kind: KeepName, Host: h.Name}}
 	}
 	return nil

@@ -31,7 +31,8 @@ const (
 	ByPeerAddress Clue = "peer address"
 )
 
-// Matches ties each member to the host that runs it, in the order of the member list.
+// Matches ties each member to the host that runs it, in the order of the member list. The
+// placeholder has no host, and is left out.
 //
 // A recorded ID or a name identifies a member, and its peer address must not point at
 // another host. Addresses get reused, so one alone is enough only for a server that has
@@ -67,10 +68,15 @@ type leads struct {
 }
 
 func (v *view) matchSeats() error {
-	v.seats = make([]seat, len(v.Etcd.Members))
-	for i := range v.seats {
-		s := &v.seats[i]
-		s.Member = &v.Etcd.Members[i]
+	v.seats = make([]seat, 0, len(v.Etcd.Members))
+	for i := range v.Etcd.Members {
+		if m := &v.Etcd.Members[i]; m.IsPlaceholder() {
+			v.placeholder = m.ID
+		} else {
+			v.seats = append(v.seats, seat{Member: m})
+		}
+	}
+	for s := range v.all() {
 		for _, rawURL := range s.PeerURLs {
 			p, ok := parsePeer(rawURL)
 			if !ok {

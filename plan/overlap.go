@@ -7,10 +7,10 @@ import (
 
 // The rules in this file allow for the other operations that are under way.
 
-// slotTime is how long a claim keeps other removals waiting. It is far longer than
+// turnTime is how long a claim keeps other removals waiting. It is far longer than
 // a removal takes. After it they may go ahead, if they are safe whether or not the
 // claimed one commits.
-const slotTime = 10 * time.Second
+const turnTime = 10 * time.Second
 
 // checkWorstCase keeps a voter unless quorum holds however the other changes turn out.
 //
@@ -80,11 +80,11 @@ func (r *removal) returnCostsQuorum() bool {
 	return r.mayReturn() && remaining.quorum().Holds() && !remaining.withNewcomers(1+len(r.returners())).safe()
 }
 
-// checkSlot keeps to one change at a time. Only a useful voter queues: the removal of a
+// checkTurn keeps to one change at a time. Only a useful voter queues: the removal of a
 // learner, or of a voter that is down or has returned, may be what the other one needs.
-func (r *removal) checkSlot() *obstacle {
+func (r *removal) checkTurn() *obstacle {
 	for i, op := range r.record.ofKind(Removal) {
-		fresh := op.claimed() && op.Phase != CalledOff && r.Now.Sub(op.Claimed) < slotTime
+		fresh := op.claimed() && op.Phase != CalledOff && r.Now.Sub(op.Claimed) < turnTime
 		if other := r.find(op.concerns); i != r.index && fresh && other != nil {
 			return wait(OtherRemoval, other.object(), fmt.Sprintf("%s is being removed", other), "wait for it to finish")
 		}

@@ -28,7 +28,7 @@ type Plan struct {
 	// Addresses are those of the target that no host or member that stays has. A command
 	// that stops it must be given no other.
 	Addresses []string `json:"addresses,omitempty"`
-	// Victims are the removals of a [ScaleDown], in order.
+	// Victims are the removals of a [ScaleDown] or of [MayRemove], in order.
 	Victims []Request `json:"victims,omitempty"`
 	Before  Quorum    `json:"before"`
 	// After is what remains once this removal, and those ahead of it, have finished.
@@ -66,9 +66,10 @@ const (
 
 // Next returns the step that may be carried out now, if there is one. An annotation
 // that has become unsafe is withdrawn whatever the verdict. The steps of a [ScaleDown]
-// are only a forecast, which claims nothing in the record.
+// or of [MayRemove] are only a forecast, which claims nothing in the record. A [StopHost]
+// is the caller's, and comes from [Plan.Awaits].
 func (p Plan) Next() (Step, bool) {
-	if len(p.Steps) == 0 || len(p.Victims) > 0 {
+	if len(p.Steps) == 0 || len(p.Victims) > 0 || p.Steps[0].Kind == StopHost {
 		return Step{}, false
 	}
 	if p.Verdict != Proceed && p.Steps[0].Kind != WithdrawRequest {

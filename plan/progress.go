@@ -88,10 +88,15 @@ func (r *removal) advance(steps []Step) Operation {
 	if n := &op.notes; next.Kind == Drain && (n.Drained || n.DrainBegan.IsZero()) {
 		n.Drained, n.DrainBegan = false, r.Now
 	}
+	// Were the placeholder added first, a crash could leave one that no record explains.
+	if next.Kind == AddPlaceholder || r.placeholder != 0 && r.keepsOut() {
+		op.notes.Placeholder = true
+	}
+	hostOff := next.Kind == DeleteNode || next.Kind == RemovePlaceholder && r.hostStopped()
 	switch {
 	case changesMembership(steps):
 		r.claim(&op, next)
-	case next.Kind == DeleteNode && op.Phase != HostOff:
+	case hostOff && op.Phase != HostOff:
 		op.Phase, op.wait = HostOff, clock{}.start(NodeNotGone, r.Now)
 	case r.seat == nil && (r.lostMember() || next.Kind == StopHost):
 		r.noteAcknowledgement(&op)
@@ -114,6 +119,9 @@ func (r *removal) identify(op *Operation) {
 	}
 	if h := r.host; h != nil && h.Node != nil {
 		op.NodeUID, op.notes.Cordoned = h.Node.UID, h.Node.Cordoned
+	}
+	if h := r.host; h != nil && h.KeepsRunning {
+		op.notes.KeepsRunning, op.notes.NodeName = true, h.NodeName
 	}
 	s := r.seat
 	if s == nil {
@@ -144,7 +152,7 @@ func (r *removal) claim(op *Operation, next Step) {
 		op.Phase = Claimed
 	}
 	// A claim that still keeps others waiting is not rewritten, which saves a round trip.
-	if !op.claimed() || r.Now.Sub(op.Claimed) >= slotTime/2 {
+	if !op.claimed() || r.Now.Sub(op.Claimed) >= turnTime/2 {
 		op.Claimed = r.Now
 	}
 	if next.Kind == RequestRemoval && !op.annotated() {

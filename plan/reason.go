@@ -15,6 +15,8 @@ const (
 	NothingToDo    Reason = "NothingToDo"
 	Aborted        Reason = "Aborted"
 	Drained        Reason = "Drained"
+	ChecksWaived   Reason = "ChecksWaived"
+	NotLeader      Reason = "NotLeader"
 )
 
 // Reasons that concern the evidence.
@@ -25,6 +27,7 @@ const (
 	EvidenceConflicts Reason = "EvidenceConflicts"
 	HealthUnknown     Reason = "HealthUnknown"
 	NeedsEtcdAccess   Reason = "NeedsEtcdAccess"
+	UnknownDistro     Reason = "UnknownDistro"
 	WeakEvidence      Reason = "WeakEvidence"
 	NotChecked        Reason = "NotChecked"
 )
@@ -72,6 +75,7 @@ const (
 	JoinInProgress     Reason = "JoinInProgress"
 	OwnedByMachine     Reason = "OwnedByMachine"
 	NeedsWatching      Reason = "NeedsWatching"
+	Placeholder        Reason = "Placeholder"
 	HoldsVIP           Reason = "HoldsVIP"
 	HoldsLease         Reason = "HoldsLease"
 )

@@ -97,6 +97,11 @@ type notes struct {
 	MoveFailed  time.Time  `json:"moveFailed,omitzero"`
 	// Annotated is when we first set out to put the removal annotation on the Node.
 	Annotated time.Time `json:"annotated,omitzero"`
+	// Placeholder says that the removal may have added the placeholder, or relies on it.
+	Placeholder bool `json:"placeholder,omitempty"`
+	// KeepsRunning is the host's, and NodeName names its Node if that is set. See [Record.Lingering].
+	KeepsRunning bool   `json:"keepsRunning,omitempty"`
+	NodeName     string `json:"nodeName,omitempty"`
 	// DoubtedUntil is how long a late acknowledgement must stand, where etcd cannot be seen.
 	DoubtedUntil time.Time `json:"doubtedUntil,omitzero"`
 }

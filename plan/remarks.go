@@ -24,7 +24,7 @@ func (r *removal) remarks() []Finding {
 	for _, what := range r.unchecked() {
 		found = append(found, Finding{Reason: NotChecked, Message: what})
 	}
-	return slices.Concat(found, r.floatingRemarks(), r.leaseRemarks())
+	return slices.Concat(found, r.placeholderRemarks(), r.floatingRemarks(), r.leaseRemarks())
 }
 
 func (r *removal) memberRemarks() (found []Finding) {

@@ -18,7 +18,7 @@ func Remove(state State, req Request, policy Policy) (Plan, error) {
 		return Plan{}, err
 	}
 	if r.Unobserved != "" {
-		p := r.unobserved(req.Host)
+		p := r.unobserved(req)
 		p.Member, p.HostMayStop = req.Member, p.HostMayStop || req.Teardown
 		return p, nil
 	}
@@ -32,6 +32,11 @@ func Remove(state State, req Request, policy Policy) (Plan, error) {
 // draft returns the plan, and what stands in its way.
 func (r *removal) draft() (Plan, *obstacle) {
 	p, o := r.outline(), r.check()
+	if o == nil && r.targetsPlaceholder() {
+		p.Verdict, p.Reason, p.Message = Proceed, Safe, "no recorded removal needs the placeholder"
+		p.Steps = []Step{r.unguard(nil)}
+		return p, nil
+	}
 	if why, deferred := r.deferred(o); deferred {
 		return r.postpone(p, why)
 	}
@@ -70,6 +75,9 @@ func (r *removal) draft() (Plan, *obstacle) {
 
 // changesMembership reports whether the next step needs a claim. With none left, the change is the owner's.
 func changesMembership(steps []Step) bool {
+	if len(steps) > 1 && steps[0].Kind == AddPlaceholder {
+		steps = steps[1:] // One write then serves for it and for the removal that follows.
+	}
 	return len(steps) == 0 || steps[0].Kind == MoveLeader || steps[0].Irreversible()
 }
 

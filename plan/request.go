@@ -22,6 +22,9 @@ type Request struct {
 	// OwnerRemoves says that another controller removes the member of a host that
 	// has a Node. The plan then checks, moves leadership and ends as [HandedOver].
 	OwnerRemoves bool `json:"ownerRemoves,omitempty"`
+	// OwnerStops says that the host is stopped as a matter of course once it may be, as a
+	// Machine's is. That is then no wait, and the verdict is Proceed.
+	OwnerStops bool `json:"ownerStops,omitempty"`
 
 	// Deferral says that the caller is not ready for the member to go.
 	Deferral *Deferral `json:"deferral,omitempty"`

@@ -32,6 +32,7 @@ var (
 // removalRules ask whether this target may go, once the evidence is sound.
 var removalRules = []rule[*removal]{
 	{"identity", always[*removal], (*removal).checkIdentity},
+	{"placeholder-unused", (*removal).targetsPlaceholder, (*removal).checkPlaceholderUnused},
 	{"really-stopped", (*removal).saidStopped, (*removal).checkStopped},
 
 	// A learner has no vote, and a member that has gone needs no permission.
@@ -64,8 +65,18 @@ var ownerRules = []rule[*removal]{{"machine-owner", always[*removal], (*removal)
 
 // turnRules delay a change of membership that is safe, and must not be made just now.
 var turnRules = []rule[*removal]{
-	{"one-at-a-time", (*removal).useful, (*removal).checkSlot},
+	{"one-at-a-time", (*removal).useful, (*removal).checkTurn},
 	{"failed-move", (*removal).movesLeader, (*removal).checkMovePause},
+}
+
+// stepDownRules ask whether leadership may be moved by itself.
+var stepDownRules = []rule[*removal]{
+	{"identity", always[*removal], (*removal).checkIdentity},
+	{"sees-leader", (*removal).inferred, (*removal).checkSeesEtcd},
+	{"leader-first", (*removal).votesInEtcd, (*removal).checkLeader},
+	{"has-heir", (*removal).targetLeads, (*removal).checkHeir},
+	{"one-at-a-time", (*removal).targetLeads, (*removal).checkTurn},
+	{"failed-move", (*removal).targetLeads, (*removal).checkMovePause},
 }
 
 // sweepRules stop a sweep whose evidence is sound.

@@ -43,8 +43,8 @@ var decided = map[string]bool{}
 
 var traits = map[string]plan.Traits{
 	"kubeadm": {},
-	"k3s":     {RemovalByRequest: true, Rejoins: true, SuffixedNames: true},
-	"rke2":    {RemovalByRequest: true, Rejoins: true, SuffixedNames: true, RequestStopsEtcd: true},
+	"k3s":     {RemovalByRequest: true, Rejoins: true, RejoinsAsLearner: true, SuffixedNames: true},
+	"rke2":    {RemovalByRequest: true, Rejoins: true, RejoinsAsLearner: true, SuffixedNames: true, RequestStopsEtcd: true},
 }
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -154,7 +154,7 @@ func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
 		SkipDrain: a.HasArg("skip-drain"), ShiftTraffic: a.HasArg("shift-traffic"), KeepNode: a.HasArg("keep-node"),
 		OwnerRemoves: a.HasArg("owner-removes"), HostStopped: a.HasArg("host-stopped"), Teardown: a.HasArg("teardown"),
 	}
-	req.SpareMachines, req.Unwatched = a.HasArg("spare-machines"), a.HasArg("unwatched")
+	req.SpareMachines, req.Unwatched, req.OwnerStops = a.HasArg("spare-machines"), a.HasArg("unwatched"), a.HasArg("owner-stops")
 	if a.HasArg("deferred") {
 		why := plan.Finding{Reason: plan.Reason(a.text("deferred")), Message: "the caller is not ready", Remedy: "wait"}
 		req.Deferral = &plan.Deferral{Why: why, Since: start, Yields: a.HasArg("yields")}
@@ -165,6 +165,10 @@ func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
 	switch a.Cmd {
 	case "remove":
 		return plan.Remove(state, req, policy)
+	case "may-remove":
+		return plan.MayRemove(state, req, policy)
+	case "step-down":
+		return plan.StepDown(state, req, policy)
 	case "abort":
 		return plan.Abort(state, req, policy)
 	case "sweep":
@@ -234,10 +238,16 @@ func (s *script) change(a args) {
 			st.Record.Operations = append(st.Record.Operations, plan.Operation{
 				Kind: plan.OperationKind(arg.Vals[0]), Host: arg.Vals[1], Phase: plan.Claimed, Claimed: st.Now,
 			})
+		case "placeholder": // It is member 9.
+			st.Etcd.Members = slices.DeleteFunc(st.Etcd.Members, plan.Member.IsPlaceholder)
+			if value != "no" {
+				st.Etcd.Members = append(st.Etcd.Members, plan.Member{ID: 9, PeerURLs: []string{plan.PlaceholderURL}, Role: plan.Learner, Health: plan.Unreachable})
+			}
 		case "no-clock":
 			st.Now = time.Time{}
 		case "unobserved":
 			st.Unobserved, st.HostsProblem = plan.Unobserved(strings.ReplaceAll(value, "-", " ")), "no route"
+			st.Why = plan.Finding{Reason: plan.NeedsEtcdAccess, Message: "the cause"}
 		case "kubeadm", "k3s", "rke2", "evidence":
 		default:
 			a.Fatalf(a.t, "unknown argument %s", arg.Key)

@@ -12,10 +12,11 @@ func (r *removal) steps() []Step { return r.sequence(!r.req.SkipDrain) }
 // sequence puts the steps in order. The drain normally leads, because removing the member
 // cuts off the host's API server, and with it the kubelet that has to stop the pods.
 func (r *removal) sequence(drain bool) []Step {
+	leave := slices.Concat(r.memberSteps(), r.nameSteps(), r.guardSteps())
 	if r.memberFirst() {
-		return slices.Concat(r.memberSteps(), r.nameSteps(), r.vacateSteps(drain, r.cutOffWithoutMember()), r.hostSteps())
+		return slices.Concat(leave, r.vacateSteps(drain, r.cutOffWithoutMember()), r.hostSteps())
 	}
-	return slices.Concat(r.vacateSteps(drain, r.hostStopped()), r.memberSteps(), r.nameSteps(), r.hostSteps())
+	return slices.Concat(r.vacateSteps(drain, r.hostStopped()), leave, r.hostSteps())
 }
 
 // cutOffWithoutMember reports whether the target's kubelet is of no use once its member has gone.
@@ -82,6 +83,9 @@ func (r *removal) memberSteps() []Step {
 		if move, ok := r.leaderMove(); ok {
 			steps, via = append(steps, move), move.To
 		}
+		if r.guardsFirst() {
+			steps = append(steps, Step{Kind: AddPlaceholder, Via: via})
+		}
 		switch {
 		case r.handsOver():
 			return steps
@@ -116,6 +120,7 @@ func (r *removal) hostSteps() []Step {
 		}
 		steps = append(steps, stop)
 	}
+	steps = append(steps, r.unguardSteps()...)
 	if h == nil || h.Node == nil {
 		return steps
 	}
@@ -129,11 +134,16 @@ func (r *removal) hostSteps() []Step {
 	return steps
 }
 
-// handsOver reports whether another controller will remove the member. None of them
-// removes one whose host has no Node, or one of an external etcd.
+// handsOver reports whether another controller will remove the member. None of them removes one
+// whose host has no Node, one of an external etcd, or one that has returned. Nor is it left to do
+// so unsafely: the owners of k3s and RKE2 hosts annotate regardless, and watch for no return.
 func (r *removal) handsOver() bool {
 	hasNode := r.host != nil && r.host.Node != nil
-	return r.req.OwnerRemoves && r.seat != nil && hasNode && r.ownsMembers
+	if !r.req.OwnerRemoves || r.seat == nil || !hasNode || !r.ownsMembers || r.returned() {
+		return false
+	}
+	unsafe := r.Traits.RequestStopsEtcd && !r.canSpare() || r.Traits.RejoinsAsLearner && r.returnCostsQuorum()
+	return !unsafe || !r.seesEtcd
 }
 
 // byAnnotation reports whether the distro's controller is to remove the member. That is
@@ -148,7 +158,7 @@ func (r *removal) byAnnotation() bool {
 		return false // It must go before it is promoted or its host is stopped.
 	case r.Traits.RequestStopsEtcd && !r.canSpare():
 		return false // It would be stopped while still a voter.
-	case r.some(func(s *seat) bool { return s.Name == "" }):
+	case r.guarded() || r.some(func(s *seat) bool { return s.Name == "" }):
 		// The acknowledgement erases the Node's member name. k3s then takes that Node for
 		// the nameless member's, and some releases crash.
 		return false

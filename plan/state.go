@@ -49,6 +49,8 @@ type State struct {
 
 	// Unobserved says why the caller has not looked at the cluster at all.
 	Unobserved Unobserved `json:"unobserved,omitempty"`
+	// Why has the particulars of [Waived] and [Unserved].
+	Why Finding `json:"why,omitzero"`
 }
 
 // Unobserved is a reason not to look at a cluster. [Remove] and [Sweep] answer from it alone.
@@ -64,6 +66,11 @@ const (
 	BeingDeleted Unobserved = "being deleted"
 	// NotConnected: no connection could be made. [State.HostsProblem] says why.
 	NotConnected Unobserved = "not connected"
+	// Unserved: none can be made until somebody supplies what is missing.
+	Unserved Unobserved = "unserved"
+	// Waived: the caller lets the host go unchecked, and sees to its member itself. A
+	// [Request.Deferral] is still waited for.
+	Waived Unobserved = "waived"
 )
 
 // Traits are the ways in which a distro changes what is safe.
@@ -76,6 +83,8 @@ type Traits struct {
 	RequestStopsEtcd bool `json:"requestStopsEtcd,omitempty"`
 	// Rejoins: a running host whose member was removed joins again by itself.
 	Rejoins bool `json:"rejoins,omitempty"`
+	// RejoinsAsLearner: it does so as a learner, so that a placeholder keeps it out. See [PlaceholderURL].
+	RejoinsAsLearner bool `json:"rejoinsAsLearner,omitempty"`
 	// SuffixedNames: a member is named after its Node, plus "-" and 8 hex digits.
 	SuffixedNames bool `json:"suffixedNames,omitempty"`
 }

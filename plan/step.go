@@ -1,6 +1,9 @@
 package plan
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Step is one action. It is finished when a later observation says so.
 type Step struct {
@@ -34,6 +37,8 @@ const (
 	ShiftTraffic StepKind = "ShiftTraffic"
 	// MoveLeader moves leadership from Member to To.
 	MoveLeader StepKind = "MoveLeader"
+	// AddPlaceholder adds a learner at [PlaceholderURL], so that a removed server cannot join again.
+	AddPlaceholder StepKind = "AddPlaceholder"
 	// RequestRemoval puts the removal annotation on the Node, for the distro to remove Member.
 	RequestRemoval StepKind = "RequestRemoval"
 	// WithdrawRequest takes that annotation off.
@@ -48,6 +53,8 @@ const (
 	KeepName StepKind = "KeepName"
 	// StopHost is the caller's: stop everything on the host, for good.
 	StopHost StepKind = "StopHost"
+	// RemovePlaceholder removes that learner, which is Member.
+	RemovePlaceholder StepKind = "RemovePlaceholder"
 	// DeleteNode deletes the Node.
 	DeleteNode StepKind = "DeleteNode"
 	// ReleaseFinalizers removes the distro's own finalizers from the deleted Node.
@@ -66,11 +73,12 @@ func (s Step) touchesHost() bool {
 
 // needsHostRunning reports whether the host must not be stopped before the step is done.
 func (s Step) needsHostRunning() bool {
-	return s.Kind != StopHost && s.Kind != DeleteNode && s.Kind != ReleaseFinalizers
+	return s.Kind != StopHost && s.Kind != RemovePlaceholder && s.Kind != DeleteNode && s.Kind != ReleaseFinalizers
 }
 
-func (s Step) callsEtcd() bool {
-	return s.Kind == MoveLeader || s.Kind == RemoveMember || s.Kind == DisarmAlarm
+// CallsEtcd reports whether the step is a call to etcd.
+func (s Step) CallsEtcd() bool {
+	return slices.Contains([]StepKind{MoveLeader, AddPlaceholder, RemoveMember, DisarmAlarm, RemovePlaceholder}, s.Kind)
 }
 
 func (s Step) String() string {
@@ -93,6 +101,10 @@ func (s Step) String() string {
 		return fmt.Sprintf("take %s out of the load balancer", s.Host)
 	case MoveLeader:
 		return fmt.Sprintf("move leadership from %s to %s", s.Member, s.To)
+	case AddPlaceholder:
+		return "add a placeholder learner to keep the server out"
+	case RemovePlaceholder:
+		return "remove the placeholder learner"
 	case RequestRemoval:
 		return fmt.Sprintf("annotate %s to have %s removed", s.Host, member)
 	case WithdrawRequest:

@@ -20,7 +20,7 @@ func Sweep(state State, policy Policy) (Plan, error) {
 		return Plan{}, err
 	}
 	if v.Unobserved != "" {
-		return v.unobserved(""), nil
+		return v.unobserved(Request{}), nil
 	}
 	p, o, err := v.sweep()
 	if err == nil && state.Now.IsZero() && !p.Record.IsZero() {
@@ -184,6 +184,11 @@ func (v *view) tidySteps() (steps []Step, pending *obstacle) {
 			steps = append(steps, Step{Kind: ReleaseFinalizers, Host: h.Name})
 		}
 	}
+	// A name that is about to be put back is no reason to give the placeholder up.
+	renames := slices.ContainsFunc(steps, func(s Step) bool { return s.Kind == KeepName })
+	if v.placeholderIsLeftOver() && !renames {
+		steps = append(steps, v.unguard(nil))
+	}
 	return steps, pending
 }
 
@@ -236,10 +241,10 @@ func (v *view) suspect(s *seat) suspect {
 	return now
 }
 
-// abandoned reports whether nothing is left of a removal's host, member or alarms.
+// abandoned reports whether nothing is left of a removal's host, member, alarms or placeholder.
 func (v *view) abandoned(op *Operation) bool {
 	alarmed := slices.ContainsFunc(v.Etcd.Alarms, func(a Alarm) bool { return op.covers(a.Member) })
-	if v.hostNamed(op.Host) != nil || v.some(op.concerns) || alarmed {
+	if v.hostNamed(op.Host) != nil || v.some(op.concerns) || alarmed || op.notes.Placeholder && v.placeholder != 0 {
 		return false
 	}
 	if op.Host == "" && !op.MayReturn {
@@ -247,5 +252,5 @@ func (v *view) abandoned(op *Operation) bool {
 	}
 	// Its caller may be about to look once more, and would not know the name without the record.
 	idle := v.Now.Sub(latest(op.Claimed, op.wait.Since))
-	return idle >= v.policy.Grace || v.Inventoried && idle >= slotTime
+	return idle >= v.policy.Grace || v.Inventoried && idle >= turnTime
 }

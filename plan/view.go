@@ -23,6 +23,8 @@ type view struct {
 	seats           []seat
 	// roster has the standing of each seat, in the same order, and then of members to come.
 	roster roster
+	// placeholder is listed, and has no seat. It is zero if there is none.
+	placeholder MemberID
 	// stopped names the host that the caller says is off.
 	stopped string
 }

@@ -2,7 +2,10 @@ package capi
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
+	"strings"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,33 +23,63 @@ type Cluster struct {
 	Machines []clusterv1.Machine
 }
 
+// StoppedAnnotation goes on a Cluster. Its value lists, with commas, the Machines whose hosts
+// somebody has turned off for good. It is for hosts that deleting a Machine does not stop.
+const StoppedAnnotation = "offramp.io/stopped-hosts"
+
 // Teardown reports whether the Cluster or its control plane is being deleted. No
 // member then needs removing. It is never inferred from the Machines: all of them
 // may have been deleted by mistake.
 func (c Cluster) Teardown() bool {
-	controlPlaneDeleted := c.ControlPlane != nil && c.ControlPlane.GetDeletionTimestamp() != nil
-	return c.Object.DeletionTimestamp != nil || controlPlaneDeleted
+	deleted := func(object metav1.Object) bool { return !isNil(object) && object.GetDeletionTimestamp() != nil }
+	return deleted(c.Object) || deleted(c.ControlPlane)
+}
+
+// isNil also sees a nil pointer inside the interface.
+func isNil(object metav1.Object) bool {
+	value := reflect.ValueOf(object)
+	return object == nil || value.Kind() == reflect.Pointer && value.IsNil()
+}
+
+func (c Cluster) controlPlaneKind() string {
+	if c.Object == nil {
+		return ""
+	}
+	return c.Object.Spec.ControlPlaneRef.Kind
+}
+
+func (c Cluster) servers() (servers []*clusterv1.Machine) {
+	for i := range c.Machines {
+		if m := &c.Machines[i]; IsServer(m) {
+			servers = append(servers, m)
+		}
+	}
+	return servers
+}
+
+func (c Cluster) saidStopped(machine string) bool {
+	separates := func(r rune) bool { return r == ',' || unicode.IsSpace(r) }
+	return slices.Contains(strings.FieldsFunc(c.Object.Annotations[StoppedAnnotation], separates), machine)
+}
+
+// unlabelled reports whether the Machine is plainly a server's, and lacks the label that says so.
+func (c Cluster) unlabelled(m *clusterv1.Machine) bool {
+	owner := metav1.GetControllerOfNoCopy(m)
+	ownedByControlPlane := owner != nil && owner.Kind == c.controlPlaneKind()
+	return !IsServer(m) && (ownedByControlPlane || slices.ContainsFunc(knownHooks, func(h Hook) bool { return h.Holds(m) }))
 }
 
 // neverStarted reports whether the cluster's one server has not brought it up. Its
 // provider will delete the Machine and try another, and there is nobody to ask.
 func (c Cluster) neverStarted() bool {
-	servers := 0
-	for i := range c.Machines {
-		if c.Machines[i].Status.NodeRef.IsDefined() {
-			return false
-		}
-		if IsServer(&c.Machines[i]) {
-			servers++
-		}
-	}
-	return servers == 1 && meta.IsStatusConditionFalse(c.Object.Status.Conditions, clusterv1.ClusterControlPlaneInitializedCondition)
+	hasNode := slices.ContainsFunc(c.Machines, func(m clusterv1.Machine) bool { return m.Status.NodeRef.IsDefined() })
+	return !hasNode && len(c.servers()) == 1 && meta.IsStatusConditionFalse(c.Object.Status.Conditions, clusterv1.ClusterControlPlaneInitializedCondition)
 }
 
 // Paused reports whether controllers must leave the cluster alone, as they must
 // while clusterctl moves it.
 func (c Cluster) Paused() bool {
-	return ptr.Deref(c.Object.Spec.Paused, false) || paused(c.Object)
+	return c.Object != nil && (ptr.Deref(c.Object.Spec.Paused, false) || paused(c.Object))
 }
 
 func paused(object metav1.Object) bool {
@@ -59,7 +92,7 @@ func paused(object metav1.Object) bool {
 func (c Cluster) Deleting() []*clusterv1.Machine {
 	var deleting []*clusterv1.Machine
 	for i := range c.Machines {
-		if m := &c.Machines[i]; m.DeletionTimestamp != nil && IsServer(m) {
+		if m := &c.Machines[i]; m.DeletionTimestamp != nil && (IsServer(m) || c.unlabelled(m)) { // Stepping the second kind says what is wrong.
 			deleting = append(deleting, m)
 		}
 	}

@@ -26,7 +26,8 @@ func Condition(p plan.Plan, generation int64) metav1.Condition {
 	}
 	if p.HostMayStop {
 		c.Status = metav1.ConditionTrue
-	} else if p.Remedy != "" {
+	}
+	if p.Remedy != "" {
 		c.Message += "; " + p.Remedy
 	}
 	if p.Reason == "" {

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,7 +36,30 @@ func Decode(data []byte) (clusterv1.Machine, error) {
 	if err := json.Unmarshal(data, &machine); err != nil {
 		return clusterv1.Machine{}, fmt.Errorf("read Machine: %w", err)
 	}
+	keepHookWait(&machine, data)
 	return machine, nil
+}
+
+// hookWaitIn reads from a Machine's JSON when it began to wait for its pre-terminate hooks.
+// Cluster API says so from 1.14 on, and the types that we are built with may be older.
+func hookWaitIn(data []byte) time.Time {
+	var machine struct {
+		Status struct {
+			Deletion struct {
+				Began metav1.Time `json:"waitForPreTerminateHookStartTime"`
+			} `json:"deletion"`
+		} `json:"status"`
+	}
+	_ = json.Unmarshal(data, &machine) // It has been decoded once already.
+	return machine.Status.Deletion.Began.Time
+}
+
+// keepHookWait puts that time where every version of the types has room for it.
+func keepHookWait(machine *clusterv1.Machine, data []byte) {
+	if began := hookWaitIn(data); !began.IsZero() {
+		waiting := clusterv1.Condition{Type: clusterv1.PreTerminateDeleteHookSucceededV1Beta1Condition, Status: corev1.ConditionFalse, LastTransitionTime: metav1.NewTime(began)}
+		machine.SetV1Beta1Conditions(append(clusterv1.Conditions{waiting}, machine.GetV1Beta1Conditions()...))
+	}
 }
 
 // FromV1beta1 converts a v1beta1 Machine, typed or unstructured. The result has the
@@ -64,10 +89,12 @@ type machineV1beta1 struct {
 		Bootstrap   *struct {
 			ConfigRef corev1.ObjectReference `json:"configRef"`
 		} `json:"bootstrap"`
-		ProviderID              string           `json:"providerID"`
-		FailureDomain           string           `json:"failureDomain"`
-		NodeDrainTimeout        *metav1.Duration `json:"nodeDrainTimeout"`
-		NodeVolumeDetachTimeout *metav1.Duration `json:"nodeVolumeDetachTimeout"`
+		InfrastructureRef       corev1.ObjectReference `json:"infrastructureRef"`
+		Version                 string                 `json:"version"`
+		ProviderID              string                 `json:"providerID"`
+		FailureDomain           string                 `json:"failureDomain"`
+		NodeDrainTimeout        *metav1.Duration       `json:"nodeDrainTimeout"`
+		NodeVolumeDetachTimeout *metav1.Duration       `json:"nodeVolumeDetachTimeout"`
 	} `json:"spec"`
 	Status struct {
 		NodeRef    clusterv1.MachineNodeReference   `json:"nodeRef"`
@@ -88,17 +115,16 @@ func decodeV1beta1(data []byte) (clusterv1.Machine, error) {
 	if old.Spec.Bootstrap == nil {
 		return clusterv1.Machine{}, fmt.Errorf("read Machine: %q has no spec.bootstrap, so it is not a Machine", old.Metadata.Name)
 	}
-	config := old.Spec.Bootstrap.ConfigRef
 	machine := clusterv1.Machine{
 		TypeMeta:   metav1.TypeMeta{APIVersion: apiV1beta2, Kind: "Machine"},
 		ObjectMeta: old.Metadata,
 		Spec: clusterv1.MachineSpec{
-			ClusterName: old.Spec.ClusterName,
-			Bootstrap: clusterv1.Bootstrap{ConfigRef: clusterv1.ContractVersionedObjectReference{
-				APIGroup: config.GroupVersionKind().Group, Kind: config.Kind, Name: config.Name,
-			}},
-			ProviderID:    old.Spec.ProviderID,
-			FailureDomain: old.Spec.FailureDomain,
+			ClusterName:       old.Spec.ClusterName,
+			Bootstrap:         clusterv1.Bootstrap{ConfigRef: reference(old.Spec.Bootstrap.ConfigRef)},
+			InfrastructureRef: reference(old.Spec.InfrastructureRef),
+			Version:           old.Spec.Version,
+			ProviderID:        old.Spec.ProviderID,
+			FailureDomain:     old.Spec.FailureDomain,
 			Deletion: clusterv1.MachineDeletionSpec{
 				NodeDrainTimeoutSeconds:        seconds(old.Spec.NodeDrainTimeout),
 				NodeVolumeDetachTimeoutSeconds: seconds(old.Spec.NodeVolumeDetachTimeout),
@@ -114,7 +140,25 @@ func decodeV1beta1(data []byte) (clusterv1.Machine, error) {
 	if len(machine.Status.Conditions) == 0 {
 		machine.Status.Conditions = fromLegacy(old.Status.Conditions)
 	}
+	if times := deletionConditions(old.Status.Conditions); len(times) > 0 {
+		machine.SetV1Beta1Conditions(times)
+	}
+	keepHookWait(&machine, data)
 	return machine, nil
+}
+
+func reference(old corev1.ObjectReference) clusterv1.ContractVersionedObjectReference {
+	return clusterv1.ContractVersionedObjectReference{APIGroup: old.GroupVersionKind().Group, Kind: old.Kind, Name: old.Name}
+}
+
+// deletionConditions are those whose times say how far a deletion has got, and when.
+func deletionConditions(legacy []metav1.Condition) (kept clusterv1.Conditions) {
+	for _, c := range legacy {
+		if kind := clusterv1.ConditionType(c.Type); slices.Contains(deletionSteps, kind) {
+			kept = append(kept, clusterv1.Condition{Type: kind, Status: corev1.ConditionStatus(c.Status), LastTransitionTime: c.LastTransitionTime})
+		}
+	}
+	return kept
 }
 
 // seconds rounds up, because zero would mean no timeout.

@@ -5,5 +5,6 @@
 // [Hook.Turn], [Condition], [EtcdTLS], [DrainOptions].
 //
 // It works on v1beta2 types; [FromV1beta1] and [Decode] convert older Machines. The
-// caller reads and writes the Machines, so any client will do.
+// caller reads and writes the Machines, so any client will do. Package bridge makes a
+// Workload from a controller-runtime client, and package machinetest stands in for one in tests.
 package capi

@@ -7,8 +7,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/offramp/offramp/adapters/capi"
+	"github.com/offramp/offramp/adapters/capi/machinetest"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
@@ -39,18 +43,32 @@ func (acme) Describe(objects membership.Objects) (membership.Description, error)
 // The provider of a fourth distro brings its own adapter and its own hook.
 func Example_otherDistro() {
 	const hook capi.Hook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/acme"
-	w := modelled(membershiptest.Distro{
+	check := func(err error) {
+		if err != nil {
+			log.Fatal(err)
+		}
+	}
+	ctx, scheme := context.Background(), runtime.NewScheme()
+	check(clusterv1.AddToScheme(scheme))
+	cluster := &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: "fleet", Name: "edge"}}
+	machines := machinetest.Servers(cluster, "cp-1", "cp-2", "cp-3")
+	hook.Add(machines[0])
+	management := fake.NewClientBuilder().WithScheme(scheme).WithObjects(cluster).WithObjects(machines...).Build()
+	workload, err := machinetest.New(ctx, management, cluster, membershiptest.Options{Distro: membershiptest.Distro{
 		Adapter:    acme{}, // With a real cluster, this is Workload.Adapter.
 		MemberName: func(host string, _ int) string { return "etcd-on-" + host },
 		Register: func(node *corev1.Node, member, _ string) {
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, memberKey, member)
 		},
-	}, hook)
+	}})
+	check(err)
+	check(management.Delete(ctx, machines[0]))
+	check(workload.Run(ctx, 0))
 
-	result, err := w.gate.Step(context.Background(), w.cluster, w.reach("cp-1", atHook))
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(result.Release, w.MemberHosts(), w.Violations())
+	c, err := workload.Read(ctx)
+	check(err)
+	result, err := capi.Gate{Hook: hook, Remover: workload.Remover}.Step(ctx, c, c.Deleting()[0])
+	check(err)
+	fmt.Println(result.Release, workload.MemberHosts(), workload.Violations())
 	// Output: true [cp-2 cp-3] []
 }

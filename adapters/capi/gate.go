@@ -3,7 +3,6 @@ package capi
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -23,12 +22,15 @@ const retryIdle = 10 * time.Second
 type Gate struct {
 	// Hook is the caller's own. The default is [OfframpHook].
 	Hook Hook
-	// Remover connects to the cluster, as [Workload.Remover] does. It is not called
-	// during a teardown. Unless the result has an Inventory, the Machines are used.
+	// Remover connects to the cluster, as [Workload.Remover] does. It is not called during a
+	// teardown. An Inventory in the result adds to the Machines; its StopHost and Drainer are not used.
 	Remover func(context.Context) (*membership.Remover, error)
 	// Patience is how long other pre-terminate hooks may take before the member goes
-	// regardless. The default is [DefaultPatience].
+	// regardless. The default is [DefaultPatience], and [Forever] sets no limit.
 	Patience time.Duration
+	// ReleaseLast lets a cluster's only server be deleted, as KCP does, although that
+	// ends the cluster. By default it is held.
+	ReleaseLast bool
 }
 
 // Result is what became of one Machine.
@@ -39,15 +41,18 @@ type Result struct {
 	Release bool
 }
 
+func (g Gate) hook() Hook { return cmp.Or(g.Hook, OfframpHook) }
+
+func (g Gate) patience() time.Duration { return cmp.Or(g.Patience, DefaultPatience) }
+
 // Adopts reports whether the hook belongs on the cluster's servers: it is on one
 // already, or their etcd can be seen. So a cluster that never came up, or whose distro
 // offramp does not know, is never held; nor is one in which it only reports.
 func (g Gate) Adopts(ctx context.Context, c Cluster) bool {
-	hook := cmp.Or(g.Hook, OfframpHook)
-	if g.check(c) != nil || c.Paused() || c.Teardown() || hook.Role(c) == Reporter {
+	if g.check(c) != nil || c.Paused() || c.Teardown() || g.hook().Role(c) == Reporter {
 		return false
 	}
-	if slices.ContainsFunc(c.Machines, func(m clusterv1.Machine) bool { return hook.Holds(&m) }) {
+	if slices.ContainsFunc(c.Machines, func(m clusterv1.Machine) bool { return g.hook().Holds(&m) }) {
 		return true
 	}
 	remover, err := g.RemoverFor(ctx, c)
@@ -58,115 +63,79 @@ func (g Gate) Adopts(ctx context.Context, c Cluster) bool {
 	return err == nil && (len(state.Etcd.Members) > 0 || state.HostsKnown && (state.ExternalDatastore || remover.NodesOnly))
 }
 
-func (g Gate) check(c Cluster) error {
-	if c.Object == nil || g.Remover == nil {
-		return errors.New("a Gate needs a Remover and a Cluster")
-	}
-	return nil
-}
-
-// Step makes at most one change to etcd on behalf of a deleting Machine.
+// Step takes the removal of a deleting Machine's member as far as it can go without waiting.
 //
 // Go on calling it after the hook's release, until the Machine has gone: a k3s or
 // RKE2 server, or one that was still joining, may add a member until it is stopped.
 func (g Gate) Step(ctx context.Context, c Cluster, machine *clusterv1.Machine) (Result, error) {
-	if err := g.check(c); err != nil {
+	if err := g.checkDeleting(c, machine); err != nil {
 		return Result{}, err
 	}
-	if machine == nil || machine.DeletionTimestamp == nil {
-		return Result{}, errors.New("a Gate steps only a Machine that is being deleted")
+	request, role := requestFor(c, machine), g.hook().Role(c)
+	unobserved := func(state plan.State) (plan.Plan, error) {
+		state.WaitingSince = lastProgress(machine)
+		return plan.Remove(state, request, plan.Policy{})
 	}
-	request := plan.Request{Host: machine.Name, SkipDrain: true, KeepNode: true}
-	if c.Paused() || paused(machine) {
-		p, err := plan.Remove(plan.State{Unobserved: plan.ClusterPaused}, request, plan.Policy{})
-		return Result{Plan: p}, err
+	why := whyUnobserved(c, machine)
+	if why.Unobserved == "" && g.ReleaseLast && len(c.servers()) == 1 {
+		why = waiver(machine.Name + " is the cluster's last server")
+		request.Deferral = g.turn(c, machine, time.Now())
 	}
-	hook := cmp.Or(g.Hook, OfframpHook)
-	role := hook.Role(c)
-	p, done, err := g.step(ctx, c, machine, request, role)
-	return Result{Plan: p, Release: (done || role == Reporter) && hook.Holds(machine)}, err
-}
-
-// step also reports whether the Machine needs the hook no longer.
-func (g Gate) step(ctx context.Context, c Cluster, machine *clusterv1.Machine, request plan.Request, role Role) (plan.Plan, bool, error) {
-	var remover *membership.Remover
-	unobserved := plan.State{Unobserved: plan.NeverStarted}
-	if c.Teardown() || !c.neverStarted() {
-		remover, unobserved = g.connect(ctx, c)
-	}
-	if remover == nil {
-		unobserved.WaitingSince = lastProgress(machine)
-		p, err := plan.Remove(unobserved, request, plan.Policy{})
-		return p, p.HostMayStop, err
-	}
-	if role == Reporter {
-		p, _, err := remover.Plan(ctx, request)
-		p.Message, p.RetryAfter = p.Message+" (a report only: the Machine's owner removes its member)", retryIdle
-		return p, false, err
-	}
-
-	request.OwnerRemoves, request.Deferral = role != Owner, g.deferral(c, machine, role, remover)
-	p, err := remover.Step(ctx, request)
+	p, err := g.consult(ctx, c, why, unobserved, func(remover *membership.Remover) (plan.Plan, error) {
+		if role == Reporter {
+			return report(ctx, c, remover, request)
+		}
+		// The owners pass over a Machine with no nodeRef, whether or not its host has a Node.
+		request.OwnerRemoves = role != Owner && machine.Status.NodeRef.IsDefined()
+		request.Deferral = g.deferral(c, machine, request.OwnerRemoves, remover)
+		return remover.Step(ctx, request)
+	})
 	if d := request.Deferral; d != nil && p.Reason == d.Why.Reason && p.Object == d.Why.Object {
 		p.RetryAfter = min(retryIdle, g.patience())
 	}
-	// Without KCP's hook Cluster API would cut the drain short, so it stays until then.
-	stoppable := p.HostMayStop && atPreTerminate(machine)
+
+	// Without KCP's hook Cluster API would cut the drain short, so it stays until that has finished.
+	stoppable := p.HostMayStop && (atPreTerminate(machine) || why.Unobserved != "")
 	handedOver := p.Reason == plan.HandedOver && request.Deferral == nil
-	return p, err == nil && (stoppable || handedOver), err
+	done := err == nil && (stoppable || handedOver) || role == Reporter && p.Reason != plan.Paused
+	return Result{Plan: withStopAdvice(p), Release: done && g.hook().Holds(machine)}, err
+}
+
+func requestFor(c Cluster, machine *clusterv1.Machine) plan.Request {
+	return plan.Request{Host: machine.Name, SkipDrain: true, KeepNode: true, OwnerStops: true, HostStopped: c.saidStopped(machine.Name)}
+}
+
+func report(ctx context.Context, c Cluster, remover *membership.Remover, request plan.Request) (plan.Plan, error) {
+	p, _, err := remover.Plan(ctx, request)
+	p.Message += " (a report only: " + c.owner().name + " removes the member, and waits for no other hook)"
+	p.RetryAfter = retryIdle
+	return p, err
+}
+
+// withStopAdvice says how to tell a Gate that a host is off, where the plan waits for that.
+func withStopAdvice(p plan.Plan) plan.Plan {
+	if p.Reason == plan.HostNotStopped && p.Verdict != plan.Proceed {
+		p.Remedy = "stop everything on the host for good, then add " + p.Host + " to the Cluster's annotation " + StoppedAnnotation
+	}
+	return p
 }
 
 // deferral says what the Machine's member should wait for, if anything.
-func (g Gate) deferral(c Cluster, machine *clusterv1.Machine, role Role, remover *membership.Remover) *plan.Deferral {
-	hook := cmp.Or(g.Hook, OfframpHook)
-	if !hook.Holds(machine) {
-		// With nothing to hold the host, there is no time to wait for anybody.
-		if role == Owner {
-			return nil
-		}
+func (g Gate) deferral(c Cluster, machine *clusterv1.Machine, ownerRemoves bool, remover *membership.Remover) *plan.Deferral {
+	switch held := g.hook().Holds(machine); {
+	case held && remover.Now != nil:
+		return g.turn(c, machine, remover.Now())
+	case held:
+		return g.turn(c, machine, time.Now())
+	case ownerRemoves:
 		return &plan.Deferral{Yields: true}
 	}
-	now := time.Now
-	if remover.Now != nil {
-		now = remover.Now
-	}
-	if due, why := hook.Turn(c, machine, g.patience(), now()); !due {
+	return nil // With nothing to hold the host, there is no time to wait for anybody.
+}
+
+func (g Gate) turn(c Cluster, machine *clusterv1.Machine, now time.Time) *plan.Deferral {
+	if due, why := g.hook().Turn(c, machine, g.patience(), now); !due {
 		return &plan.Deferral{Why: why, Since: lastProgress(machine)}
 	}
 	return nil
-}
-
-func (g Gate) patience() time.Duration { return cmp.Or(g.Patience, DefaultPatience) }
-
-// connect returns the Remover or, if there is none, the state that says why.
-func (g Gate) connect(ctx context.Context, c Cluster) (*membership.Remover, plan.State) {
-	if c.Teardown() {
-		return nil, plan.State{Unobserved: plan.BeingDeleted}
-	}
-	remover, err := g.RemoverFor(ctx, c)
-	if err != nil {
-		return nil, plan.State{Now: time.Now(), Unobserved: plan.NotConnected, HostsProblem: "cannot connect to the cluster: " + err.Error()}
-	}
-	return remover, plan.State{}
-}
-
-// RemoverFor returns a copy of the Remover that knows the cluster's Machines and its
-// endpoint, for the calls that a Gate does not make, such as PrepareJoin.
-func (g Gate) RemoverFor(ctx context.Context, c Cluster) (*membership.Remover, error) {
-	if err := g.check(c); err != nil {
-		return nil, err
-	}
-	shared, err := g.Remover(ctx)
-	if err != nil {
-		return nil, err
-	}
-	remover := *shared
-	if remover.Inventory == nil {
-		hosts := Hosts(c.Machines, cmp.Or(g.Hook, OfframpHook))
-		remover.Inventory = func(context.Context) ([]plan.Host, error) { return hosts, nil }
-	}
-	if endpoint := c.Object.Spec.ControlPlaneEndpoint; endpoint.IsValid() {
-		remover.Endpoints = slices.Concat(remover.Endpoints, []string{"https://" + endpoint.String()})
-	}
-	return &remover, nil
 }

@@ -8,11 +8,13 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/offramp/offramp/adapters/capi"
+	"github.com/offramp/offramp/internal/k3sfamily"
 	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
@@ -28,7 +30,7 @@ type world struct {
 // inWorld returns three servers that carry the hooks, the first of which is the gate's.
 func inWorld(model *membershiptest.Cluster, hooks ...capi.Hook) *world {
 	remover := model.Remover()
-	remover.Inventory, remover.StopHost, remover.Drainer = nil, nil, nil
+	remover.Inventory = nil // Some tests have Machines that the model does not.
 	w := &world{Cluster: model, cluster: capi.Cluster{Object: &clusterv1.Cluster{}}}
 	w.gate = capi.Gate{Hook: hooks[0], Remover: func(context.Context) (*membership.Remover, error) { return remover, nil }}
 	for _, name := range model.MemberHosts() {
@@ -97,9 +99,17 @@ func (w *world) run(t *testing.T, name string, limit time.Duration) capi.Result 
 
 func (w *world) expect(t *testing.T, got capi.Result, reason plan.Reason, release bool, members ...string) {
 	t.Helper()
-	if got.Reason != reason || got.Release != release || !slices.Equal(w.MemberHosts(), members) {
+	if got.Reason != reason || got.Release != release || !slices.Equal(hostsWithMembers(w.Cluster), members) {
 		t.Fatalf("got %s, release=%v, members %v; want %s, %v, %v", got.Plan, got.Release, w.MemberHosts(), reason, release, members)
 	}
+}
+
+// hostsWithMembers leaves out the placeholder.
+func hostsWithMembers(c *membershiptest.Cluster) []string {
+	members := c.Members()
+	return slices.DeleteFunc(c.MemberHosts(), func(name string) bool {
+		return slices.ContainsFunc(members, func(m plan.Member) bool { return m.IsPlaceholder() && m.ID.String() == name })
+	})
 }
 
 func TestOwner(t *testing.T) {
@@ -129,7 +139,7 @@ func TestOwner(t *testing.T) {
 				}
 				w.Advance(p.RetryAfter)
 			}
-			if !w.Record().IsZero() || !w.HasQuorum() {
+			if !w.Record().IsZero() || !w.HasQuorum() || len(w.Members()) != 1 {
 				t.Errorf("after the sweep the record is %+v", w.Record())
 			}
 		})
@@ -211,7 +221,24 @@ func TestAssistant(t *testing.T) {
 				t.Fatal(err)
 			}
 			w.destroy("cp-1")
-			w.expect(t, w.run(t, "cp-2", time.Minute), plan.HandedOver, true, "cp-2", "cp-3")
+			if owner == capi.KCPHook {
+				w.expect(t, w.run(t, "cp-2", time.Minute), plan.HandedOver, true, "cp-2", "cp-3")
+				return
+			}
+
+			// The RKE2 provider would annotate one of two voters, which stops it. So its member goes first.
+			w.StopController(true)
+			w.expect(t, w.run(t, "cp-2", time.Minute), plan.HostNotStopped, true, "cp-3")
+			w.StopController(false)
+			w.EditNode("cp-2", func(n *corev1.Node) { n.Annotations[k3sfamily.RKE2.Remove()] = "true" })
+			w.Advance(3 * time.Minute)
+			if node := w.Node("cp-2"); node.Annotations[k3sfamily.RKE2.Removed()] == "" || node.Annotations[k3sfamily.RKE2.MemberName()] == "" {
+				t.Errorf("the provider has no acknowledgement, or the Node has lost its member's name: %v", node.Annotations)
+			}
+			w.destroy("cp-2")
+			if _, err := w.gate.Sweep(t.Context(), w.cluster); err != nil || len(w.Members()) != 1 {
+				t.Errorf("after the sweep the members are %v, %v", w.MemberHosts(), err)
+			}
 		})
 	}
 }
@@ -345,18 +372,5 @@ func TestAdopts(t *testing.T) {
 	}
 	if capi.OfframpHook.Add(w.machine("cp-1")); !w.gate.Adopts(t.Context(), w.cluster) {
 		t.Error("an outage keeps the hook off new Machines")
-	}
-}
-
-func TestGateRefusesBadInput(t *testing.T) {
-	w := newWorld(t, membershiptest.Kubeadm(), capi.OfframpHook)
-	if _, err := w.gate.Step(t.Context(), w.cluster, w.machine("cp-1")); err == nil {
-		t.Error("a Machine that is not being deleted was stepped")
-	}
-	if _, err := w.gate.Step(t.Context(), capi.Cluster{}, w.reach("cp-1", atHook)); err == nil {
-		t.Error("no Cluster was accepted")
-	}
-	if _, err := (capi.Gate{}).Sweep(t.Context(), w.cluster); err == nil {
-		t.Error("no Remover was accepted")
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
@@ -70,13 +71,18 @@ func (h Hook) Add(machine metav1.Object) bool {
 	return true
 }
 
-// Release takes the hook off a Machine of any API version, and reports whether that
-// changed it.
+// Release takes the hook off a Machine of any API version, and reports whether that changed it.
+//
+// On a Machine whose drain has finished, it also tells Cluster API not to drain or wait for
+// volumes again. The kubelet may be cut off by now, so a second drain could stall.
 func (h Hook) Release(machine metav1.Object) bool {
 	if !h.Holds(machine) {
 		return false
 	}
 	annotations := machine.GetAnnotations()
+	for _, key := range h.exclusions(machine) {
+		annotations[key] = "true"
+	}
 	delete(annotations, string(h))
 	machine.SetAnnotations(annotations)
 	return true
@@ -86,9 +92,40 @@ func (h Hook) Release(machine metav1.Object) bool {
 // the Machine controller, which is busy at just that moment. The API server refuses
 // it as Invalid if the hook has gone, or the Machine is a newer one of that name.
 func (h Hook) ReleasePatch(machine metav1.Object) []byte {
-	patch, _ := json.Marshal([]map[string]string{ // Strings always marshal.
+	path := func(key string) string { return "/metadata/annotations/" + strings.ReplaceAll(key, "/", "~1") }
+	operations := []map[string]string{
 		{"op": "test", "path": "/metadata/uid", "value": string(machine.GetUID())},
-		{"op": "remove", "path": "/metadata/annotations/" + strings.ReplaceAll(string(h), "/", "~1")},
-	})
+		{"op": "remove", "path": path(string(h))},
+	}
+	for _, key := range h.exclusions(machine) {
+		operations = append(operations, map[string]string{"op": "add", "path": path(key), "value": "true"})
+	}
+	patch, _ := json.Marshal(operations) // Strings always marshal.
 	return patch
 }
+
+// exclusions are the annotations that prevent a second drain. Cluster API makes none once KCP's hook has gone.
+func (h Hook) exclusions(machine metav1.Object) []string {
+	if h == KCPHook || !drained(machine) {
+		return nil
+	}
+	return []string{clusterv1.ExcludeNodeDrainingAnnotation, clusterv1.ExcludeWaitForNodeVolumeDetachAnnotation}
+}
+
+// drained reports whether a Machine of any API version has reached its pre-terminate hooks.
+func drained(machine metav1.Object) bool {
+	switch m := machine.(type) {
+	case *clusterv1.Machine:
+		return atPreTerminate(m)
+	case runtime.Object:
+		converted, err := FromV1beta1(m)
+		return err == nil && atPreTerminate(&converted)
+	}
+	return false
+}
+
+// WaiveAnnotation on a deleting Machine has a [Gate] release it at once, with no look at the
+// cluster. Its member is then left to whoever set that, and the value says why.
+const WaiveAnnotation = "offramp.io/waive-removal"
+
+func waived(m *clusterv1.Machine) bool { return metav1.HasAnnotation(m.ObjectMeta, WaiveAnnotation) }

@@ -29,6 +29,9 @@ func Hosts(machines []clusterv1.Machine, own ...Hook) []plan.Host {
 			Life:          life(m, guards),
 			Created:       m.CreationTimestamp.Time,
 			Marked:        marked(m),
+			Outdated:      meta.IsStatusConditionFalse(m.Status.Conditions, clusterv1.MachineUpToDateCondition),
+			Restarting:    updatedInPlace(m),
+			KeepsRunning:  keepsRunning(m),
 			FailureDomain: m.Spec.FailureDomain,
 		}
 		host.Etcd, host.APIServer = roles(m)
@@ -64,13 +67,23 @@ func marked(m *clusterv1.Machine) bool {
 		meta.IsStatusConditionFalse(m.Status.Conditions, clusterv1.MachineOwnerRemediatedCondition)
 }
 
+// updatedInPlace reports whether an extension may restart the Machine's programs at any moment.
+func updatedInPlace(m *clusterv1.Machine) bool {
+	return m.DeletionTimestamp == nil && metav1.HasAnnotation(m.ObjectMeta, clusterv1.UpdateInProgressAnnotation)
+}
+
+// keepsRunning reports whether the Machine is one of Rancher's custom ones, whose host Rancher did not make and cannot stop.
+func keepsRunning(m *clusterv1.Machine) bool {
+	return m.Spec.InfrastructureRef.APIGroup == "rke.cattle.io" && m.Spec.InfrastructureRef.Kind == "CustomMachine"
+}
+
 func life(m *clusterv1.Machine, guards []Hook) plan.Life {
 	switch {
 	case m.DeletionTimestamp == nil:
 		return plan.Running
-	case infrastructureGone(m):
+	case infrastructureGone(m) && !keepsRunning(m):
 		return plan.Stopped
-	case phase(m) == clusterv1.MachineDeletingWaitingForInfrastructureDeletionReason,
+	case infrastructureGone(m), waived(m), phase(m) == clusterv1.MachineDeletingWaitingForInfrastructureDeletionReason,
 		// The garbage collector deletes the infrastructure at once, whatever the hooks.
 		slices.Contains(m.Finalizers, metav1.FinalizerDeleteDependents):
 		return plan.Vanishing
@@ -99,4 +112,34 @@ func phase(m *clusterv1.Machine) string {
 		return ""
 	}
 	return deleting.Reason
+}
+
+// withMachines lays the Machines' hosts over an inventory. That can add to what a Machine says,
+// and never take from it: one that is out of date would make a deleted server look safe.
+func withMachines(inventory, machines []plan.Host) []plan.Host {
+	stages := []plan.Life{plan.Running, plan.Held, plan.Vanishing, plan.Stopped}
+	hosts := slices.Clone(inventory)
+	index := make(map[string]int, 2*len(hosts))
+	for i, h := range hosts {
+		index["machine "+h.Name], index["node "+h.NodeName] = i, i
+	}
+	for _, m := range machines {
+		i, listed := index["machine "+m.Name]
+		if !listed && m.NodeName != "" {
+			i, listed = index["node "+m.NodeName]
+			delete(index, "node "+m.NodeName) // A second Machine that names the Node is a host of its own.
+		}
+		if !listed {
+			hosts = append(hosts, m)
+			continue
+		}
+		h := &hosts[i]
+		h.Name, h.Machine = m.Name, m.Machine
+		h.Marked, h.Outdated = h.Marked || m.Marked, h.Outdated || m.Outdated
+		h.Restarting, h.KeepsRunning = h.Restarting || m.Restarting, h.KeepsRunning || m.KeepsRunning
+		if slices.Index(stages, m.Life) > slices.Index(stages, h.Life) {
+			h.Life = m.Life
+		}
+	}
+	return hosts
 }

@@ -232,7 +232,7 @@ func TestHook(t *testing.T) {
 func TestCondition(t *testing.T) {
 	for want, p := range map[string]plan.Plan{
 		"False LastVoter Blocked: it is the last; add one": {Verdict: plan.Blocked, Reason: plan.LastVoter, Message: "it is the last", Remedy: "add one"},
-		"True HostNotStopped Wait: it may be stopped":      {Verdict: plan.Wait, Reason: plan.HostNotStopped, Message: "it may be stopped", Remedy: "stop it", HostMayStop: true},
+		"True HostNotStopped Proceed: it may be stopped":   {Verdict: plan.Proceed, Reason: plan.HostNotStopped, Message: "it may be stopped", HostMayStop: true},
 		"Unknown EvidenceMissing no plan has been made":    {},
 	} {
 		c := capi.Condition(p, 7)

@@ -1,7 +1,9 @@
 package capi
 
 import (
+	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -11,53 +13,12 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// Role is how much a hook's controller may do in a cluster. Only one controller
-// ever removes members.
-type Role string
-
-// The roles.
 const (
-	// Owner: no other controller removes members, so every guarantee holds.
-	Owner Role = "Owner"
-	// Assistant: KCP or the RKE2 provider removes them, after every other hook. We
-	// check, move leadership and release, and remove only the members of Machines
-	// that have no Node.
-	Assistant Role = "Assistant"
-	// Reporter: Rancher or the k3s provider removes them, and waits for nobody. We
-	// change nothing and hold nothing.
-	Reporter Role = "Reporter"
+	// DefaultPatience is how long other hooks are given to finish.
+	DefaultPatience = 5 * time.Minute
+	// Forever is a patience with no limit, which is what KCP and the RKE2 provider have.
+	Forever time.Duration = math.MaxInt64
 )
-
-// owners are the controllers that remove members, the least patient first. The k3s
-// provider adds its hook only as it deletes a Machine, so the kind counts too.
-var owners = []struct {
-	hook   Hook
-	kind   string
-	leaves Role
-}{
-	{RancherHook, "RKEControlPlane", Reporter},
-	{K3sHook, "KThreesControlPlane", Reporter},
-	{KCPHook, "KubeadmControlPlane", Assistant},
-	{RKE2Hook, "RKE2ControlPlane", Assistant},
-}
-
-// Role returns the role of the hook's controller in a cluster. The hook of one of
-// the four owners is always the Owner.
-func (h Hook) Role(c Cluster) Role {
-	if h != OfframpHook && slices.Contains(knownHooks, h) {
-		return Owner
-	}
-	for _, o := range owners {
-		if c.Object.Spec.ControlPlaneRef.Kind == o.kind ||
-			slices.ContainsFunc(c.Machines, func(m clusterv1.Machine) bool { return IsServer(&m) && o.hook.Holds(&m) }) {
-			return o.leaves
-		}
-	}
-	return Owner
-}
-
-// DefaultPatience is how long other hooks are given to finish.
-const DefaultPatience = 5 * time.Minute
 
 // Turn reports whether a deleting Machine's member is due to go and, if not, why not.
 //
@@ -96,9 +57,13 @@ func (h Hook) Turn(c Cluster, machine *clusterv1.Machine, patience time.Duration
 		return true, plan.Finding{}
 	}
 	slices.Sort(others)
+	message := fmt.Sprintf("other hooks have up to %s to finish first: ", patience)
+	if patience == Forever {
+		message = "other hooks must finish first: "
+	}
 	return false, plan.Finding{
 		Reason: plan.OtherHooks, Object: object,
-		Message: fmt.Sprintf("other hooks have up to %s to finish first: %s", patience, strings.Join(others, ", ")),
+		Message: message + strings.Join(others, ", "),
 		Remedy:  "wait, or see to the controllers of those hooks",
 	}
 }
@@ -107,17 +72,40 @@ func atPreTerminate(m *clusterv1.Machine) bool {
 	return m.DeletionTimestamp != nil && phase(m) == clusterv1.MachineDeletingWaitingForPreTerminateHookReason
 }
 
-// lastProgress is the latest time that a deleting Machine gives for the start of a
-// phase. The Deleting condition keeps the time of its first reason.
+// deletionSteps are the older conditions, which alone say when each step of a deletion ended.
+var deletionSteps = []clusterv1.ConditionType{
+	clusterv1.DrainingSucceededV1Beta1Condition,
+	clusterv1.VolumeDetachSucceededV1Beta1Condition,
+	clusterv1.PreTerminateDeleteHookSucceededV1Beta1Condition,
+}
+
+// lastProgress is when a deleting Machine reached its hooks, or else the latest time that it
+// gives for the start of a phase. The Deleting condition keeps the time of its first reason.
 func lastProgress(m *clusterv1.Machine) time.Time {
+	if began := hookWaitBegan(m); !began.IsZero() && atPreTerminate(m) {
+		return began
+	}
 	times := []time.Time{m.DeletionTimestamp.Time}
 	if d := m.Status.Deletion; d != nil {
 		times = append(times, d.NodeDrainStartTime.Time, d.WaitForNodeVolumeDetachStartTime.Time)
 	}
 	for _, c := range m.GetV1Beta1Conditions() {
-		if c.Type == clusterv1.VolumeDetachSucceededV1Beta1Condition || c.Type == clusterv1.DrainingSucceededV1Beta1Condition {
+		if slices.Contains(deletionSteps, c.Type) {
 			times = append(times, c.LastTransitionTime.Time)
 		}
 	}
 	return slices.MaxFunc(times, time.Time.Compare)
+}
+
+func hookWaitBegan(m *clusterv1.Machine) time.Time {
+	data, _ := json.Marshal(clusterv1.Machine{Status: clusterv1.MachineStatus{Deletion: m.Status.Deletion}}) // Times always marshal.
+	if began := hookWaitIn(data); !began.IsZero() {
+		return began
+	}
+	for _, c := range m.GetV1Beta1Conditions() {
+		if c.Type == clusterv1.PreTerminateDeleteHookSucceededV1Beta1Condition {
+			return c.LastTransitionTime.Time
+		}
+	}
+	return time.Time{}
 }

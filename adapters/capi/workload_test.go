@@ -2,6 +2,7 @@ package capi
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/offramp/offramp/adapters/k3s"
 	"github.com/offramp/offramp/internal/testing/pki"
@@ -26,7 +28,7 @@ func TestWorkloadFollowsItsSecrets(t *testing.T) {
 		stored[name] = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{ResourceVersion: strconv.Itoa(writes)}, Data: data}
 	}
 	kubeconfig := map[string][]byte{"value": []byte(`{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}]}`)}
-	w := &Workload{Name: "edge", Adapter: k3s.New(), Store: RecordStore(nil, &metav1.ObjectMeta{Name: "edge"})}
+	w := &Workload{Name: "edge", Adapter: k3s.New(), Store: RecordStore(fake.NewClientset().CoordinationV1().Leases("fleet"), &metav1.ObjectMeta{Name: "edge"})}
 	w.Secrets = func(_ context.Context, name string) (*corev1.Secret, error) {
 		if stored[name] == nil {
 			return nil, apierrors.NewNotFound(corev1.Resource("secrets"), name)
@@ -36,12 +38,12 @@ func TestWorkloadFollowsItsSecrets(t *testing.T) {
 	defer w.Close()
 
 	var last *membership.Remover
-	expect := func(when string, reconnects, hasEtcd bool) {
+	expect := func(when string, reconnects bool) {
 		t.Helper()
 		w.checked = time.Now().Add(-recheckSecrets)
 		got, err := w.Remover(t.Context())
-		if err != nil || (got != last) != reconnects || (got.Etcd != nil) != hasEtcd {
-			t.Fatalf("%s: got %+v, %v; want reconnects=%v, etcd=%v", when, got, err, reconnects, hasEtcd)
+		if err != nil || (got != last) != reconnects || got.Etcd == nil {
+			t.Fatalf("%s: got %+v, %v; want reconnects=%v", when, got, err, reconnects)
 		}
 		last = got
 	}
@@ -50,12 +52,15 @@ func TestWorkloadFollowsItsSecrets(t *testing.T) {
 		t.Fatalf("with no kubeconfig: %v", err)
 	}
 	write("edge-kubeconfig", kubeconfig)
-	expect("with no etcd Secret", true, false)
+	write("edge-etcd", map[string][]byte{"tls.crt": []byte("damaged")})
+	if _, err := w.Remover(t.Context()); !errors.As(err, &unserved{}) {
+		t.Fatalf("with a damaged CA: %v", err)
+	}
 	write("edge-etcd", map[string][]byte{"tls.crt": ca.Cert, "tls.key": ca.Key})
-	expect("once there is one", true, true)
-	expect("with no change", false, true)
+	expect("once there is one", true)
+	expect("with no change", false)
 	write("edge-kubeconfig", kubeconfig)
-	expect("after a rotation", true, true)
+	expect("after a rotation", true)
 	delete(stored, "edge-etcd")
-	expect("when a Secret cannot be read", false, true)
+	expect("when a Secret cannot be read", false)
 }

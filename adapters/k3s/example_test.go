@@ -9,13 +9,17 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// On k3s, even one of two voters is removed by annotation.
+// On k3s a member is removed by annotation. Of two, a placeholder first keeps its server from returning.
 func ExampleNew() {
-	cluster, _ := membershiptest.New(membershiptest.Options{Distro: membershiptest.K3s(membershiptest.ClearsRequest), Servers: 2})
-	remover := cluster.Remover()
-	remover.Adapter = k3s.New()
+	for _, servers := range []int{3, 2} {
+		cluster, _ := membershiptest.New(membershiptest.Options{Distro: membershiptest.K3s(membershiptest.ClearsRequest), Servers: servers})
+		remover := cluster.Remover()
+		remover.Adapter = k3s.New()
 
-	p, _, _ := remover.Plan(context.Background(), plan.Request{Host: "cp-2", SkipDrain: true})
-	fmt.Println(p.Steps[0].Kind)
-	// Output: RequestRemoval
+		p, _, _ := remover.Plan(context.Background(), plan.Request{Host: "cp-2", SkipDrain: true})
+		fmt.Println(p.Steps[0].Kind, p.Steps[1].Kind)
+	}
+	// Output:
+	// RequestRemoval VerifyAbsent
+	// AddPlaceholder RemoveMember
 }

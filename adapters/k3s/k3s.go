@@ -2,7 +2,7 @@
 //
 // Members are removed by annotating their Node, and by ID where that cannot work or is
 // not acted on. A removed server joins again if it restarts, so a removal is not
-// finished until its host is stopped.
+// finished until its host is stopped. Where that would cost quorum, a placeholder keeps it out.
 package k3s
 
 import (

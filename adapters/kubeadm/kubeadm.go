@@ -34,12 +34,17 @@ func (adapter) Name() string { return "kubeadm" }
 
 func (adapter) Traits() plan.Traits { return plan.Traits{} }
 
-// Recognises takes any control-plane Node that runs an upstream kubelet. Distros that
-// build their own add to its version, and label etcd as a role of its own.
+// criSocket is the annotation that kubeadm put on every Node until 1.34.
+const criSocket = "kubeadm.alpha.kubernetes.io/cri-socket"
+
+// Recognises takes a control-plane Node that has kubeadm's annotation, or no sign of another
+// distro. Those add to the kubelet's version, label etcd as a role, or are an operating system.
+// Vendors' builds of kubeadm add to the version too, and are known by kubeadm-config.
 func (adapter) Recognises(node *corev1.Node) bool {
+	info := node.Status.NodeInfo
 	_, etcdRole := node.Labels[kube.EtcdLabel]
-	otherDistro := etcdRole || strings.Contains(node.Status.NodeInfo.KubeletVersion, "+")
-	return membership.HostOf(node).APIServer && !otherDistro
+	otherDistro := etcdRole || strings.Contains(info.KubeletVersion, "+") || strings.HasPrefix(info.OSImage, "Talos")
+	return membership.HostOf(node).APIServer && (node.Annotations[criSocket] != "" || !otherDistro)
 }
 
 func (adapter) Reads() membership.Reads {

@@ -2,14 +2,18 @@ package rancher
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/offramp/offramp/internal/k3sfamily"
+	"github.com/offramp/offramp/internal/words"
 )
 
 // PlanSecretType is the type of the Secrets that [Read] takes.
@@ -45,6 +49,8 @@ type machine struct {
 	joinedTo string
 
 	plan planState
+	// failures counts the agent's failed tries at that plan.
+	failures int
 	// failingProbes names the probes that the machine's agent reports as unhealthy.
 	failingProbes []string
 }
@@ -74,6 +80,7 @@ func readSecret(secret *corev1.Secret) (machine, error) {
 		initNode:     secret.Labels[initNodeLabel] == "true",
 		joinedTo:     secret.Annotations[joinedToAnnotation],
 		plan:         planStateOf(secret.Data),
+		failures:     failuresOf(secret.Data),
 	}
 	if m.plan != applied {
 		return m, nil
@@ -109,6 +116,17 @@ func planStateOf(data map[string][]byte) planState {
 	return applied
 }
 
+// failuresOf reads how older agents, which write no plan-state, report a failure. The count
+// may be left from an earlier plan, so the checksum must be this plan's.
+func failuresOf(data map[string][]byte) int {
+	sum := sha256.Sum256(data["plan"])
+	if failed, known := data["failed-checksum"]; known && string(failed) != hex.EncodeToString(sum[:]) {
+		return 0
+	}
+	count, _ := strconv.Atoi(string(data["failure-count"])) // It is empty when there is none.
+	return count
+}
+
 // restarting reports whether the machine's etcd or API server may be down, or about
 // to go down, for a change of plan. Other probes, such as the CNI's, cost no quorum.
 func (m *machine) restarting() bool {
@@ -119,6 +137,8 @@ func (m *machine) restarting() bool {
 // trouble says why Rancher's planner is waiting for the machine, if it is.
 func (m *machine) trouble() string {
 	switch {
+	case m.plan == applying && m.failures > 0:
+		return "has failed to apply its plan " + words.Count(m.failures, "time")
 	case m.plan == applying:
 		return "has not applied its plan"
 	case m.plan == failed:

@@ -11,8 +11,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/offramp/offramp/adapters/capi"
@@ -73,7 +75,7 @@ func Read(machines []clusterv1.Machine, secrets []corev1.Secret) (*Topology, err
 		if m.etcd || m.controlPlane || m.worker {
 			host.Etcd, host.APIServer = m.etcd, m.controlPlane
 		}
-		host.Restarting = (host.Etcd || host.APIServer) && !t.leaving[m.Name] && m.restarting()
+		host.Restarting = host.Restarting || (host.Etcd || host.APIServer) && !t.leaving[m.Name] && m.restarting()
 		// If a replacement has taken over the address, the dependants have no need to move.
 		if !t.leaving[m.Name] || !served[m.JoinURL] {
 			host.Dependants = joined[m.JoinURL]
@@ -81,6 +83,19 @@ func Read(machines []clusterv1.Machine, secrets []corev1.Secret) (*Topology, err
 		host.JoinTarget = m.initNode || len(host.Dependants) > 0
 	}
 	return t, nil
+}
+
+// forceRemove is what Rancher sets on an RKEBootstrap whose Machine must go whatever the state of etcd.
+const forceRemove = "rke.cattle.io/etcd-force-remove"
+
+// Waive gives a Machine [capi.WaiveAnnotation] if its RKEBootstrap asks for a forced removal, as
+// it does during a snapshot restore, and reports whether it has. The Machine need not be written back.
+func Waive(machine *clusterv1.Machine, bootstrap metav1.Object) bool {
+	forced := strings.EqualFold(bootstrap.GetAnnotations()[forceRemove], "true")
+	if forced {
+		metav1.SetMetaDataAnnotation(&machine.ObjectMeta, capi.WaiveAnnotation, forceRemove)
+	}
+	return forced
 }
 
 // Hosts returns the cluster's hosts, for the Inventory of a membership.Remover. They

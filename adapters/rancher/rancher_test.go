@@ -1,6 +1,10 @@
 package rancher_test
 
 import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +16,7 @@ import (
 
 	"github.com/offramp/offramp/adapters/capi"
 	"github.com/offramp/offramp/adapters/rancher"
+	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -209,6 +214,13 @@ func TestNamesTheMachineThatBlocks(t *testing.T) {
 	f.repoint("cp-2", "")
 	expect("", plan.SurvivorRestarting, "cp-2", "has not applied its plan")
 
+	// An older agent counts its failures, and the count outlasts the plan that failed.
+	data := f.secret("cp-2").Data
+	data["failure-count"], data["failed-checksum"] = []byte("3"), fmt.Appendf(nil, "%x", sha256.Sum256(data["appliedPlan"]))
+	expect("", plan.SurvivorRestarting, "cp-2", "has not applied its plan")
+	data["failed-checksum"] = fmt.Appendf(nil, "%x", sha256.Sum256(data["plan"]))
+	expect("", plan.SurvivorRestarting, "cp-2", "has failed to apply its plan 3 times")
+
 	f.apply("cp-2", `{"etcd":{"healthy":false},"kubelet":{"healthy":true}}`)
 	expect("cp-2", plan.SurvivorRestarting, "cp-2", `fails the probes "etcd"`)
 
@@ -272,5 +284,19 @@ func TestBadInput(t *testing.T) {
 	f.secret("cp-2").Data["probe-statuses"] = []byte("token")
 	if _, err := rancher.Read(f.machines, f.secrets); err == nil || !strings.Contains(err.Error(), "cp-2-machine-plan") || strings.Contains(err.Error(), "token") {
 		t.Errorf("damaged probes: %v", err)
+	}
+}
+
+// During a restore every server is down, and Rancher expects its hook to go all the same.
+func TestAForcedRemovalIsReleased(t *testing.T) {
+	gate := capi.Gate{Hook: capi.RancherHook, Remover: func(context.Context) (*membership.Remover, error) { return nil, errors.New("no route") }}
+	for value, want := range map[string]bool{"true": true, "True": true, "false": false, "": false} {
+		f := newFleet()
+		bootstrap := &metav1.ObjectMeta{Annotations: map[string]string{"rke.cattle.io/etcd-force-remove": value}}
+		waived := rancher.Waive(&f.machines[0], bootstrap)
+		result, err := gate.Step(t.Context(), capi.Cluster{Object: &clusterv1.Cluster{}, Machines: f.machines}, &f.machines[0])
+		if err != nil || waived != want || result.Release != want {
+			t.Errorf("%q: got %v, release=%t, %v", value, result.Plan, result.Release, err)
+		}
 	}
 }

@@ -16,6 +16,6 @@ func ExampleNew() {
 	remover.Adapter = rke2.New()
 
 	p, _, _ := remover.Plan(context.Background(), plan.Request{Host: "cp-2", SkipDrain: true})
-	fmt.Println(p.Steps[0].Kind)
-	// Output: RemoveMember
+	fmt.Println(p.Steps[0].Kind, p.Steps[1].Kind)
+	// Output: AddPlaceholder RemoveMember
 }

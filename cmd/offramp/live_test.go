@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
 	"github.com/offramp/offramp/internal/testing/capitest"
 	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/internal/testing/relay"
@@ -194,12 +196,20 @@ func leftovers(t *testing.T, l *lab) {
 	l.has(3, "cp-1 cp-2 cp-3")
 }
 
-// comesBack has the removed server join again, and waits until it is thrown out.
+// comesBack has the removed server try to join again, which the placeholder must prevent. Then
+// the distro evicts that. Whichever gets in first, the placeholder must end up in the server's way.
 func comesBack(t *testing.T, l *lab, address string) {
-	id := l.addLearner(address)
+	if _, err := l.etcd.AddLearner(t.Context(), address); !errors.Is(err, rpctypes.ErrTooManyLearners) {
+		t.Fatalf("the server's join gave %v", err)
+	}
+	l.run("status").want(0, "offramp's placeholder", "keeps cp-2 from joining again")
+	members := l.etcd.Members()
+	evicted := members[slices.IndexFunc(members, plan.Member.IsPlaceholder)].ID
+	must(t, l.etcd.Remove(t.Context(), evicted))
+	_, _ = l.etcd.AddLearner(t.Context(), address)
 	kubetest.Eventually(t, func() error {
-		if slices.ContainsFunc(l.etcd.Members(), func(m plan.Member) bool { return m.ID == id }) {
-			return fmt.Errorf("member %s has not been removed", id)
+		if !slices.ContainsFunc(l.etcd.Members(), func(m plan.Member) bool { return m.IsPlaceholder() && m.ID != evicted }) {
+			return fmt.Errorf("the members are %v", l.etcd.Members())
 		}
 		return nil
 	})
@@ -212,9 +222,9 @@ func returnsDuringStopCommand(t *testing.T, l *lab) {
 	address, off := l.address("cp-2"), filepath.Join(t.TempDir(), "off")
 	remove := l.start("remove", "cp-2", "--yes", "--stop-command", "echo powering down; until [ -e "+off+" ]; do sleep 0.1; done").await("powering down")
 	comesBack(t, l, address)
-	l.has(1, "cp-1 cp-2*")
+	l.has(2, "cp-1 cp-2*")
 	write(t, off, "")
-	if got := remove.wait().want(0, "joined again", "DONE"); strings.Count(got.stdout, "powering down") != 1 {
+	if got := remove.wait().want(0, "add a placeholder", "DONE"); strings.Count(got.stdout, "powering down") != 1 {
 		t.Errorf("the stop command did not run exactly once: %s", got)
 	}
 	l.has(1, "cp-1")
@@ -226,8 +236,8 @@ func returnsDuringPrompt(t *testing.T, l *lab) {
 
 	remove := l.startOnTerminal("remove", "cp-2", "--yes").await(`Type "stopped"`).enter("y\n")
 	comesBack(t, l, address)
-	l.has(1, "cp-1 cp-2*")
-	remove.enter("stopped\n").wait().want(0, "joined again", "DONE")
+	l.has(2, "cp-1 cp-2*")
+	remove.enter("stopped\n").wait().want(0, "remove the placeholder", "DONE")
 	l.has(1, "cp-1")
 }
 

@@ -21,6 +21,7 @@ func TestFieldReports(t *testing.T) {
 		byRequest = "RequestRemoval VerifyAbsent"
 		host      = " StopHost DeleteNode"
 		k3sHost   = host + " ReleaseFinalizers"
+		keptOut   = "AddPlaceholder " + byID + " StopHost RemovePlaceholder DeleteNode ReleaseFinalizers"
 	)
 	splitRoles := func(k *ticket, etcdServers int) {
 		for n := 1; n <= len(k.nodes); n++ {
@@ -46,7 +47,7 @@ func TestFieldReports(t *testing.T) {
 	}{
 		{
 			report: "cluster-api-provider-rke2#263 scale to one", distro: "rke2", servers: 2,
-			command: "plan cp-1", verdict: plan.Proceed, steps: "Drain MoveLeader " + byID + k3sHost, says: []string{"--stop-command", "DO NOT"},
+			command: "plan cp-1", verdict: plan.Proceed, steps: "Drain MoveLeader " + keptOut, says: []string{"--stop-command", "DO NOT"},
 		},
 		{
 			report: "rancher#42034 voter without a hook", distro: "rke2", servers: 2,
@@ -56,7 +57,7 @@ func TestFieldReports(t *testing.T) {
 		{
 			report: "rancher#43097 etcd pool from two to one", distro: "rke2", servers: 4,
 			arrange: func(k *ticket) { splitRoles(k, 2) },
-			command: "plan cp-2", verdict: plan.Proceed, steps: "Drain " + byID + k3sHost, says: []string{"stop or restart cp-1 or cp-2", "runs no etcd"},
+			command: "plan cp-2", verdict: plan.Proceed, steps: "Drain " + keptOut, says: []string{"stop or restart cp-1 or cp-2", "runs no etcd"},
 		},
 		{
 			report: "rancher#42582 more machines deleted than asked", distro: "rke2", servers: 3,
@@ -75,7 +76,7 @@ func TestFieldReports(t *testing.T) {
 		},
 		{
 			report: "k3s#12908 leader of two removed by annotation", distro: "k3s", servers: 2,
-			command: "plan cp-1", verdict: plan.Proceed, steps: "Drain MoveLeader " + byRequest + k3sHost, says: []string{"stop or restart cp-1 or cp-2"},
+			command: "plan cp-1", verdict: plan.Proceed, steps: "Drain MoveLeader " + keptOut, says: []string{"stop or restart cp-1 or cp-2"},
 		},
 		{
 			report: "cluster-api#8465 kubelet stopped on the leader", distro: "kubeadm", servers: 3,

@@ -67,6 +67,10 @@ func play(ctx context.Context, out io.Writer, incident membershiptest.Scenario) 
 	var once sync.Once
 	err = incident.PlayOn(ctx, c.Cluster, func(ctx context.Context, r *membership.Remover, act membershiptest.Act) (plan.Plan, error) {
 		once.Do(func() { printMembers(out, "before", c) })
+		if act.Meanwhile != "" {
+			fmt.Fprintf(out, "\n%s\n  joins that etcd refused: %d\n", act.Meanwhile, c.KeptOut(act.Request.Host))
+			printMembers(out, "now", c)
+		}
 		n := &narrator{out: out}
 		r.Progress = n.tell
 		switch act.Kind {
@@ -125,6 +129,9 @@ func printMembers(out io.Writer, when string, c *realtest.Cluster) {
 		role := string(m.Role)
 		if m.ID == c.Leader() {
 			role = "leader"
+		}
+		if m.IsPlaceholder() {
+			m.Name = "(placeholder)"
 		}
 		fmt.Fprintf(out, "  %-16s  %-13s  %-7s  %s\n", m.ID, m.Name, role, m.PeerURLs[0])
 	}

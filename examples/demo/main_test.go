@@ -13,7 +13,7 @@ func TestDemo(t *testing.T) {
 	if err := run(t.Context(), &out, membershiptest.Incidents()); err != nil {
 		t.Fatalf("%v\n%s", err, &out)
 	}
-	for _, want := range []string{"are modelled", "members before", "step: move leadership", "has joined again", "release the distro's finalizers", "members after"} {
+	for _, want := range []string{"are modelled", "members before", "step: move leadership", "has joined again", "step: add a placeholder", "The remover is killed", "release the distro's finalizers", "members after"} {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("the output lacks %q:\n%s", want, &out)
 		}

@@ -3,11 +3,13 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,11 +24,11 @@ import (
 )
 
 func (s *scene) record() (plan.Record, error) {
-	var lease coordinationv1.Lease
-	if err := s.management.API.Get(s.t.Context(), client.ObjectKey{Namespace: s.Object.Namespace, Name: "edge-offramp"}, &lease); err != nil {
+	var stored corev1.ConfigMap
+	if err := s.management.API.Get(s.t.Context(), client.ObjectKey{Namespace: s.Object.Namespace, Name: "edge-offramp"}, &stored); err != nil {
 		return plan.Record{}, err
 	}
-	return membership.DecodeRecord(&lease)
+	return membership.DecodeRecord(&stored)
 }
 
 func (s *scene) awaitTunnels(want int) {
@@ -34,6 +36,30 @@ func (s *scene) awaitTunnels(want int) {
 	kubetest.Eventually(s.t, func() error {
 		if got := s.Kubelets.Open(); got != want {
 			return fmt.Errorf("%d tunnels are open, want %d", got, want)
+		}
+		return nil
+	})
+}
+
+// keepsOut checks that a removed server which restarts cannot join again, and that this is so
+// again after the distro has evicted the placeholder.
+func (s *scene) keepsOut(server string) {
+	s.t.Helper()
+	if _, err := s.Etcd.AddLearner(s.t.Context(), s.Address(server)); !errors.Is(err, rpctypes.ErrTooManyLearners) {
+		s.t.Fatalf("the join of %s gave %v; the members are %v", server, err, s.WithMembers())
+	}
+	placeholder := func() plan.MemberID {
+		members := s.Etcd.Members()
+		if i := slices.IndexFunc(members, plan.Member.IsPlaceholder); i >= 0 {
+			return members[i].ID
+		}
+		return 0
+	}
+	evicted := placeholder()
+	check(s.t, s.Etcd.Remove(s.t.Context(), evicted))
+	kubetest.Eventually(s.t, func() error {
+		if now := placeholder(); now == 0 || now == evicted {
+			return errors.New("no new placeholder is listed")
 		}
 		return nil
 	})
@@ -89,14 +115,12 @@ func TestThreeToOne(t *testing.T) {
 			destroy := s.Keep("cp-2")
 			s.Delete("cp-2")
 			s.awaitRelease("cp-2")
-			s.awaitMembers("cp-3")
 			if distro != capitest.Kubeadm {
-				// The server restarts before its VM is destroyed, and joins again.
-				s.AddLearner(s.Address("cp-2"))
-				s.awaitMembers("cp-3")
+				s.keepsOut("cp-2")
 			}
 			destroy()
 			s.AwaitGone("cp-2")
+			s.awaitMembers("cp-3")
 			s.survives("cp-3")
 
 			s.awaitEvent(capitest.MachineOf("edge", "cp-2"), "HookReleased")

@@ -13,7 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -49,6 +49,8 @@ func run() error {
 	flag.DurationVar(&r.sweepPeriod, "sweep-period", time.Minute, "time between sweeps of a cluster")
 	flag.DurationVar(&r.policy.Grace, "sweep-grace", 5*time.Minute, "how long a member must be silent, with no host, before it is swept")
 	flag.DurationVar(&r.patience, "hook-patience", capi.DefaultPatience, "how long other pre-terminate hooks have to finish first")
+	flag.BoolVar(&r.releaseLast, "release-last", false, "let a cluster's only control-plane Machine be deleted, as KCP does")
+	flag.BoolVar(&r.nodesOnly, "nodes-only", false, "work from Nodes alone in a k3s or RKE2 cluster that has no etcd Secret")
 	flag.BoolVar(&options.LeaderElection, "leader-elect", true, "let only one replica work at a time")
 	flag.StringVar(&options.LeaderElectionNamespace, "leader-election-namespace", "", "where the election's Lease is (default: the pod's namespace)")
 	flag.StringVar(&options.Metrics.BindAddress, "metrics-address", ":8080", "where to serve /metrics, or 0 for nowhere")
@@ -69,7 +71,7 @@ func run() error {
 		options.Cache.DefaultNamespaces = map[string]cache.Config{*namespace: {}}
 		options.LeaderElectionID += "-" + *namespace
 	}
-	if err := clusterv1.AddToScheme(options.Scheme); err != nil {
+	if err := errors.Join(clientgoscheme.AddToScheme(options.Scheme), clusterv1.AddToScheme(options.Scheme)); err != nil {
 		return err
 	}
 
@@ -79,9 +81,6 @@ func run() error {
 	}
 	manager, err := ctrl.NewManager(config, options)
 	if err != nil {
-		return err
-	}
-	if r.core, err = kubernetes.NewForConfigAndClient(config, manager.GetHTTPClient()); err != nil {
 		return err
 	}
 	if err := manager.AddHealthzCheck("ping", healthz.Ping); err != nil {

@@ -8,13 +8,11 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -23,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
+	"github.com/offramp/offramp/adapters/bridge"
 	"github.com/offramp/offramp/adapters/capi"
 	"github.com/offramp/offramp/plan"
 )
@@ -31,19 +30,21 @@ const (
 	hook = capi.OfframpHook
 	// serversIndex finds a Cluster's control-plane Machines in the cache.
 	serversIndex = "offramp.io/server-of"
+	// retryFailed is when a Machine is stepped again after an error.
+	retryFailed = 10 * time.Second
 )
 
 // reconciler works on one Cluster at a time for each worker. A cluster that does not
 // answer therefore occupies one worker, and delays no other.
 type reconciler struct {
 	client client.Client
-	reader client.Reader        // Bypasses the cache.
-	core   kubernetes.Interface // For Secrets and Leases, which are never listed.
+	reader client.Reader // Bypasses the cache.
 	events record.EventRecorder
 
-	selector              labels.Selector
-	policy                plan.Policy
-	sweepPeriod, patience time.Duration
+	selector               labels.Selector
+	policy                 plan.Policy
+	sweepPeriod, patience  time.Duration
+	releaseLast, nodesOnly bool
 
 	mu        sync.Mutex
 	workloads map[ctrl.Request]*workload
@@ -51,11 +52,13 @@ type reconciler struct {
 
 // workload is what is kept between passes. Losing it costs a reconnection.
 type workload struct {
-	capi.Workload
+	*capi.Workload
 	uid       types.UID
 	deleting  int
 	nextSweep time.Time
 	lastSweep plan.Reason
+	// failures has the error that was last reported for the Cluster and for each Machine.
+	failures map[types.UID]string
 }
 
 func (r *reconciler) setup(ctx context.Context, manager ctrl.Manager, workers int) error {
@@ -100,8 +103,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, r.editAll(ctx, c, hook.Release)
 	}
 
-	w := r.workload(req, c.Object)
-	gate := capi.Gate{Hook: hook, Remover: w.Remover, Patience: r.patience}
+	w, err := r.workload(req, c.Object)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	gate := capi.Gate{Hook: hook, Remover: w.Remover, Patience: r.patience, ReleaseLast: r.releaseLast}
 	deleting := c.Deleting()
 	sweepDue := len(deleting) < w.deleting || !time.Now().Before(w.nextSweep) // Also when a Machine has gone.
 	w.deleting = len(deleting)
@@ -113,30 +119,30 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	retry, stuck := r.sweepPeriod, 0
 	for _, machine := range deleting {
 		result, err := gate.Step(ctx, c, machine)
+		if r.reportFailure(ctx, w, machine, "StepFailed", err); err != nil {
+			result.Verdict, result.RetryAfter = plan.Blocked, retryFailed
+		}
 		if result.Release {
-			err = errors.Join(err, r.release(ctx, machine, result.Plan))
+			errs = append(errs, r.release(ctx, machine, result.Plan))
 		}
 		if err == nil {
-			err = r.report(ctx, machine, result.Plan, sweepDue)
-		} else {
-			r.events.Event(machine, corev1.EventTypeWarning, "StepFailed", err.Error())
+			errs = append(errs, r.report(ctx, machine, result.Plan, sweepDue))
 		}
 		if result.Verdict == plan.Blocked {
 			stuck++
 		}
 		retry = min(retry, cmp.Or(result.RetryAfter, retry))
-		errs = append(errs, err)
 	}
 	blocked.WithLabelValues(req.Namespace, req.Name).Set(float64(stuck))
 
 	if sweepDue {
 		p, err := gate.Sweep(ctx, c)
-		if err == nil {
+		if r.reportFailure(ctx, w, c.Object, "SweepFailed", err); err == nil {
 			r.reportSweep(ctx, c.Object, w, p)
-			w.nextSweep = time.Now().Add(min(r.sweepPeriod, cmp.Or(p.RetryAfter, r.sweepPeriod)))
 		}
-		errs = append(errs, err)
+		w.nextSweep = time.Now().Add(min(r.sweepPeriod, cmp.Or(p.RetryAfter, r.sweepPeriod)))
 	}
+	// Only a failed write to the management cluster is an error of the pass.
 	if err := errors.Join(errs...); err != nil {
 		return ctrl.Result{}, err
 	}
@@ -167,7 +173,7 @@ func (r *reconciler) read(ctx context.Context, req ctrl.Request) (capi.Cluster, 
 		err = r.reader.Get(ctx, client.ObjectKey{Namespace: req.Namespace, Name: ref.Name}, &controlPlane)
 	}
 	if err != nil { // Going on without it errs on the side of holding the Machine.
-		ctrl.LoggerFrom(ctx).Error(err, "Cannot tell whether the control plane is being deleted")
+		ctrl.LoggerFrom(ctx).V(1).Info("Cannot tell whether the control plane is being deleted", "why", err.Error())
 		return c, nil
 	}
 	c.ControlPlane = &controlPlane
@@ -212,26 +218,24 @@ func unlessStale(err error) error {
 }
 
 // workload returns the cluster's connection. Only the Cluster's worker uses it.
-func (r *reconciler) workload(req ctrl.Request, cluster *clusterv1.Cluster) *workload {
+func (r *reconciler) workload(req ctrl.Request, cluster *clusterv1.Cluster) (*workload, error) {
 	r.mu.Lock()
 	w := r.workloads[req]
 	r.mu.Unlock()
 	if w != nil && w.uid == cluster.UID {
-		return w
+		return w, nil
 	}
 	r.forget(req)
-	w = &workload{uid: cluster.UID, Workload: capi.Workload{
-		Name: cluster.Name,
-		Secrets: func(ctx context.Context, name string) (*corev1.Secret, error) {
-			return r.core.CoreV1().Secrets(req.Namespace).Get(ctx, name, metav1.GetOptions{})
-		},
-		Store:  capi.RecordStore(r.core.CoordinationV1().Leases(req.Namespace), cluster),
-		Policy: r.policy,
-	}}
+	connection, err := bridge.Clients{Client: r.client, Reader: r.reader}.Workload(cluster)
+	if err != nil {
+		return nil, err
+	}
+	connection.Policy, connection.NodesOnly = r.policy, r.nodesOnly
+	w = &workload{Workload: connection, uid: cluster.UID, failures: map[types.UID]string{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.workloads[req] = w
-	return w
+	return w, nil
 }
 
 func (r *reconciler) forget(req ctrl.Request) {

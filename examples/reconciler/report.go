@@ -80,6 +80,19 @@ func (r *reconciler) reportSweep(ctx context.Context, cluster *clusterv1.Cluster
 	w.lastSweep = p.Reason
 }
 
+// reportFailure reports an error once, for as long as it stays the same. These need a person,
+// as when a workload cluster refuses us, so saying it again would only fill the log.
+func (r *reconciler) reportFailure(ctx context.Context, w *workload, object client.Object, reason string, err error) {
+	switch {
+	case err == nil:
+		delete(w.failures, object.GetUID())
+	case w.failures[object.GetUID()] != err.Error() && ctx.Err() == nil:
+		w.failures[object.GetUID()] = err.Error()
+		ctrl.LoggerFrom(ctx).Error(err, "Cannot work on the cluster", "object", object.GetName())
+		r.events.Event(object, corev1.EventTypeWarning, reason, err.Error())
+	}
+}
+
 func (r *reconciler) announce(ctx context.Context, object client.Object, p plan.Plan) {
 	kind := corev1.EventTypeNormal
 	if p.Verdict == plan.Blocked {

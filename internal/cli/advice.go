@@ -180,7 +180,7 @@ func gaps(state *plan.State) []string {
 	case len(e.Members) == 0:
 		add(true, "etcd's members")
 	default:
-		unknown := len(slices.DeleteFunc(slices.Clone(e.Members), func(m plan.Member) bool { return m.Health != plan.Unknown }))
+		unknown := len(slices.DeleteFunc(slices.Clone(e.Members), func(m plan.Member) bool { return m.Health != plan.Unknown || m.IsPlaceholder() }))
 		add(unknown > 0, "the health of "+words.Count(unknown, "member"))
 		add(e.Leader == 0 && state.Evidence == plan.Saved, "which member leads")
 		add(!e.AlarmsKnown, "alarms")

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/offramp/offramp"
 	"github.com/offramp/offramp/internal/distro"
 	"github.com/offramp/offramp/membership"
@@ -54,13 +52,13 @@ func (c *connection) candidates() []membership.Adapter {
 }
 
 // detect picks the adapter for saved Nodes. --distro wins unless they show another.
-func (c *connection) detect(nodes []corev1.Node) (membership.Adapter, error) {
+func (c *connection) detect(objects membership.Objects) (membership.Adapter, error) {
 	named := adapterNamed(c.distro.value)
 	if named == nil {
-		return distro.Detect(nodes, offramp.Adapters())
+		return distro.Detect(objects, offramp.Adapters())
 	}
-	shown, err := distro.Detect(nodes, slices.Insert(offramp.Adapters(), 0, named))
-	if len(nodes) > 0 && err == nil && shown.Name() != named.Name() {
+	shown, err := distro.Detect(objects, slices.Insert(offramp.Adapters(), 0, named))
+	if len(objects.Nodes) > 0 && err == nil && shown.Name() != named.Name() {
 		return nil, usagef("--distro says %s, but these Nodes are those of %s", named.Name(), shown.Name())
 	}
 	return named, nil

@@ -33,7 +33,10 @@ func (v *view) rows() [][]item {
 			role = "leader"
 		}
 		name, by := nodeCell(hostNamed(v.state, match.Host)), matchedBy(m, match)
-		if etcdAlone {
+		switch {
+		case m.IsPlaceholder():
+			by = "offramp's placeholder"
+		case etcdAlone:
 			name, by = item{text: cmp.Or(m.Name, "-")}, strings.Join(m.PeerURLs, ",")
 		}
 		add(v.isTarget(match.Host, m.ID), item{text: m.ID.String()}, name, item{text: role}, v.healthCell(m), item{text: by})
@@ -90,6 +93,8 @@ func nodeCell(h *plan.Host) item {
 func (v *view) healthCell(m plan.Member) item {
 	cell := item{text: string(m.Health), style: red}
 	switch {
+	case m.IsPlaceholder():
+		cell = item{text: "-"}
 	case m.Health == plan.Healthy:
 		cell = item{text: "ok", style: green}
 	case m.Health == plan.Unknown:

@@ -127,8 +127,8 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 		a.conclude(end)
 	}
 	if exposed := p.MemberGone() && needsWatching(p, v.state.Traits); exposed {
-		a.log.section(red, "DANGER", item{text: "Nothing is watching now. If the server joins again, stopping it loses quorum: " +
-			"run this again, with --stop-command or in a terminal, before you stop it."})
+		a.log.section(red, "DANGER", item{text: "Nothing is watching now, and a placeholder lasts five minutes at most. If the server joins again, " +
+			"stopping it loses quorum: run this again, with --stop-command or in a terminal, before you stop it."})
 	}
 	return err
 }

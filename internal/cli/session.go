@@ -105,7 +105,7 @@ func (s *session) adapter() membership.Adapter {
 	if s.Adapter != nil {
 		return s.Adapter
 	}
-	adapter, _ := s.Detect(nil) // Without Nodes it cannot fail.
+	adapter, _ := s.Detect(membership.Objects{}) // Without Nodes it cannot fail.
 	return adapter
 }
 

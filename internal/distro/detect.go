@@ -15,16 +15,22 @@ import (
 // ErrUnknown says that no adapter recognises the cluster.
 var ErrUnknown = errors.New("no control-plane Node shows which distro this is")
 
-// Detect returns the first of the adapters that recognises one of the Nodes.
+// Detect returns the first of the adapters that recognises one of the Nodes or, failing
+// that, the other objects.
 //
 // With no Nodes there is nothing to recognise, but etcd can still be looked at. It then
 // presumes the last adapter, whose marks must be the most general, and gives it no name.
-func Detect(nodes []corev1.Node, adapters []membership.Adapter) (membership.Adapter, error) {
-	if len(nodes) == 0 {
+func Detect(objects membership.Objects, adapters []membership.Adapter) (membership.Adapter, error) {
+	if len(objects.Nodes) == 0 {
 		return presumed{adapters[len(adapters)-1]}, nil
 	}
 	for _, adapter := range adapters {
-		if slices.ContainsFunc(nodes, func(n corev1.Node) bool { return adapter.Recognises(&n) }) {
+		if slices.ContainsFunc(objects.Nodes, func(n corev1.Node) bool { return adapter.Recognises(&n) }) {
+			return adapter, nil
+		}
+	}
+	for _, adapter := range adapters {
+		if d, _ := adapter.Describe(objects); d.Recognised { // An error comes again when it is used.
 			return adapter, nil
 		}
 	}
@@ -48,6 +54,6 @@ func Identify(ctx context.Context, r *membership.Remover) error {
 	if len(nodes) == 0 {
 		return ErrUnknown
 	}
-	r.Adapter, err = r.Detect(nodes)
+	r.Adapter, err = r.Detect(membership.Objects{Nodes: nodes})
 	return err
 }

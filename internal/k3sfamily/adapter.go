@@ -23,7 +23,7 @@ func (a Adapter) Name() string { return string(a.Program) }
 
 // Traits implements [membership.Adapter].
 func (a Adapter) Traits() plan.Traits {
-	return plan.Traits{RemovalByRequest: true, Rejoins: true, SuffixedNames: true, RequestStopsEtcd: a.Program == RKE2}
+	return plan.Traits{RemovalByRequest: true, Rejoins: true, RejoinsAsLearner: true, SuffixedNames: true, RequestStopsEtcd: a.Program == RKE2}
 }
 
 // Recognises implements [membership.Adapter].

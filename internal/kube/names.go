@@ -24,6 +24,8 @@ const (
 	RecordNamespace  = metav1.NamespaceSystem
 	RecordName       = "offramp"
 	RecordAnnotation = "offramp.io/record"
+	// MovedAnnotation has what the record was, on a Lease that a ConfigMap has taken over from.
+	MovedAnnotation = "offramp.io/moved-record"
 	// RequestAnnotation goes on a Node beside the distro's removal annotation. It says which
 	// member that was meant for, so that one restored from a snapshot stands out.
 	RequestAnnotation = "offramp.io/removal-request"

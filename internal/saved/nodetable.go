@@ -75,7 +75,9 @@ func nodeFrom(cells []string, wide bool) *corev1.Node {
 			node.Labels[roleLabel+role] = "true"
 		}
 	}
-	node.Status.NodeInfo.KubeletVersion = cells[4]
+	if node.Status.NodeInfo.KubeletVersion = cells[4]; wide {
+		node.Status.NodeInfo.OSImage = cells[7] // Its first word.
+	}
 	for i, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
 		if wide && cells[5+i] != "<none>" {
 			node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: kind, Address: cells[5+i]})

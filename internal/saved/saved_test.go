@@ -16,7 +16,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/offramp/offramp/adapters/kubeadm"
@@ -24,7 +23,7 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-func asKubeadm([]corev1.Node) (membership.Adapter, error) { return kubeadm.New(), nil }
+func asKubeadm(membership.Objects) (membership.Adapter, error) { return kubeadm.New(), nil }
 
 func sample(t testing.TB, path string) string {
 	t.Helper()

@@ -20,8 +20,8 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// Detect picks the adapter for some Nodes, of which there may be none.
-type Detect func([]corev1.Node) (membership.Adapter, error)
+// Detect picks the adapter for some objects. Given no Nodes, it guesses.
+type Detect func(membership.Objects) (membership.Adapter, error)
 
 // State is the cluster as the files show it. Like a live observation it leaves out
 // workers, except for the target and any that may run a member.
@@ -93,16 +93,27 @@ func mentions(text []byte, host string) bool {
 	return false
 }
 
+// detect returns the adapter, and the objects that it reads. Those that are read for a guess
+// at the distro may bear its marks.
+func (f *Files) detect(detect Detect, nodes []corev1.Node) (adapter membership.Adapter, objects membership.Objects, err error) {
+	for range 2 {
+		if adapter, err = detect(objects); err != nil {
+			break
+		}
+		if objects, err = f.objectsFor(adapter.Reads()); err != nil {
+			break
+		}
+		objects.Nodes = nodes
+	}
+	return adapter, objects, err
+}
+
 func (f *Files) assemble(detect Detect, wanted func(*object) bool, inventory []plan.Host, etcd plan.Etcd) (plan.State, error) {
 	copies, err := f.nodes(wanted)
 	if err != nil {
 		return plan.State{}, err
 	}
-	adapter, err := detect(copies)
-	if err != nil {
-		return plan.State{}, err
-	}
-	objects, err := f.objectsFor(adapter.Reads())
+	adapter, objects, err := f.detect(detect, copies)
 	if err != nil {
 		return plan.State{}, err
 	}

@@ -18,11 +18,11 @@ import (
 
 // MoveLeader moves leadership, and returns as soon as the new leader says that it leads.
 func (c *Client) MoveLeader(ctx context.Context, from, to plan.MemberID) error {
-	leader, err := c.connTo(from)
+	leader, err := c.connTo(ctx, from)
 	if err != nil {
 		return err
 	}
-	next, err := c.connTo(to)
+	next, err := c.connTo(ctx, to)
 	if err != nil {
 		return err
 	}
@@ -63,6 +63,16 @@ func (c *Client) MoveLeader(ctx context.Context, from, to plan.MemberID) error {
 	}
 }
 
+// AddLearner asks the member via to add a learner at a peer URL.
+func (c *Client) AddLearner(ctx context.Context, via plan.MemberID, peerURL string) error {
+	conn, err := c.connTo(ctx, via)
+	if err != nil {
+		return err
+	}
+	_, err = pb.NewClusterClient(conn).MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: []string{peerURL}, IsLearner: true})
+	return rpctypes.Error(err)
+}
+
 // Remove asks the member via to remove the member id. They must differ, since a member
 // stops when it applies its own removal, and may never reply. After any error other than
 // one of etcd's refusals, the removal may still commit.
@@ -70,7 +80,7 @@ func (c *Client) Remove(ctx context.Context, via, id plan.MemberID) error {
 	if via == id {
 		return fmt.Errorf("member %s must not be asked to remove itself", id)
 	}
-	conn, err := c.connTo(via)
+	conn, err := c.connTo(ctx, via)
 	if err != nil {
 		return err
 	}
@@ -84,7 +94,7 @@ func (c *Client) Disarm(ctx context.Context, via plan.MemberID, alarm plan.Alarm
 	if !ok {
 		return fmt.Errorf("unknown kind of alarm %q", alarm.Kind)
 	}
-	conn, err := c.connTo(via)
+	conn, err := c.connTo(ctx, via)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"reflect"
 	"sync"
 	"time"
 
@@ -32,7 +33,7 @@ const (
 // Config says how to reach the members. With neither Endpoints nor Tunnel, each etcd
 // host is dialled at https://ADDRESS:2379, and an external etcd where the API servers dial it.
 //
-// At least one of Endpoints, TLS and Connect must be set, so a Tunnel always needs TLS.
+// At least one of Endpoints, TLS, Client and Connect must be set, so a Tunnel always needs TLS.
 type Config struct {
 	// Endpoints are where to ask for the member list, written as for etcdctl. The
 	// members are then dialled at the client URLs that they advertise.
@@ -44,15 +45,24 @@ type Config struct {
 	// Tunnel reaches members through their Nodes, in place of Endpoints. The
 	// certificate is verified for "localhost" unless TLS names another server.
 	Tunnel Tunnel
+	// Client is the caller's own *clientv3.Client, in place of TLS and Dial. Each member gets a
+	// connection with its credentials and dialer, and its endpoints are the default for Endpoints.
+	Client Dialer
 	// Connect supplies the caller's own connection to a client URL, in place of TLS
 	// and Dial: for a clientv3.Client with that one endpoint, its ActiveConnection.
 	// It must lead to that member alone, and is never closed by the Client.
 	Connect func(url string) (*grpc.ClientConn, error)
-	// Metrics fetches /metrics from a client URL, for a caller that sets Connect. Without
+	// Metrics fetches /metrics from a client URL, for a caller that sets Client or Connect. Without
 	// it, that caller cannot learn from etcd whether a member that does not answer is dead.
 	Metrics http.RoundTripper
 	// ProbeTimeout is how long each member has to answer.
 	ProbeTimeout time.Duration
+}
+
+// Dialer is the part of clientv3.Client that [Config] needs.
+type Dialer interface {
+	Endpoints() []string
+	Dial(endpoint string) (*grpc.ClientConn, error)
 }
 
 // Tunnel opens a stream to the client port of the etcd member on a Node.
@@ -81,6 +91,9 @@ func New(config Config) (*Client, error) {
 		return nil, fmt.Errorf("etcd: %w", err)
 	}
 	config.ProbeTimeout = cmp.Or(config.ProbeTimeout, DefaultProbeTimeout)
+	if config.Client != nil && len(config.Endpoints) == 0 {
+		config.Endpoints = config.Client.Endpoints()
+	}
 	c := &Client{config: config, links: map[route]*link{}}
 	for _, endpoint := range config.Endpoints {
 		r, err := parseEndpoint(endpoint, config.TLS != nil)
@@ -95,10 +108,12 @@ func New(config Config) (*Client, error) {
 func (c *Config) check() error {
 	// Endpoints say for themselves whether they use TLS, and so do the caller's connections.
 	// A member that is found through its host is always reached over TLS.
-	callerChooses := len(c.Endpoints) > 0 || c.Connect != nil
+	callerChooses := len(c.Endpoints) > 0 || c.Connect != nil || c.Client != nil
 	switch {
 	case c.TLS != nil && !verifiesServer(c.TLS):
-		return errors.New("the TLS configuration does not verify the server")
+		return errors.New("the TLS configuration does not verify the server; etcd.Verified gives one that does")
+	case c.Client != nil && (c.Connect != nil || reflect.ValueOf(c.Client).IsZero()):
+		return errors.New("the Client is a nil pointer, or is combined with Connect")
 	case c.Tunnel != nil && callerChooses:
 		return errors.New("a tunnel cannot be combined with endpoints or with the caller's connections")
 	case c.ProbeTimeout < 0 || c.ProbeTimeout > MaxProbeTimeout:
@@ -113,8 +128,11 @@ func (c *Config) check() error {
 
 // Warm starts connecting to the endpoints, and returns at once.
 func (c *Client) Warm() {
+	if c.config.Client != nil {
+		return // Its Dial may block.
+	}
 	for _, seed := range c.seeds {
-		if conn, _, err := c.link(seed).open(); err == nil {
+		if conn, _, err := c.link(seed).open(context.Background()); err == nil {
 			conn.Connect()
 		}
 	}
@@ -147,7 +165,7 @@ func (c *Client) link(r route) *link {
 }
 
 // connTo returns the connection on which a member answered the last observation.
-func (c *Client) connTo(id plan.MemberID) (*grpc.ClientConn, error) {
+func (c *Client) connTo(ctx context.Context, id plan.MemberID) (*grpc.ClientConn, error) {
 	c.mu.Lock()
 	var found *link
 	for _, l := range c.links {
@@ -159,6 +177,6 @@ func (c *Client) connTo(id plan.MemberID) (*grpc.ClientConn, error) {
 	if found == nil {
 		return nil, fmt.Errorf("member %s did not answer the last observation", id)
 	}
-	conn, _, err := found.open()
+	conn, _, err := found.open(ctx)
 	return conn, err
 }

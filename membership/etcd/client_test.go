@@ -3,6 +3,7 @@ package etcd_test
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -99,6 +100,7 @@ func TestClient(t *testing.T) {
 		"certificates":                  testCertificates,
 		"tunnel":                        testTunnel,
 		"the caller's own client":       testOwnClient,
+		"the caller's own clientv3":     testClientV3,
 		"an address that leads amiss":   testAddressLeadsElsewhere,
 		"what its peers say":            func(t *testing.T) { testPeers(t, "") },
 		"a leader that we cannot reach": testLeaderIsAlive,
@@ -272,6 +274,45 @@ func testOwnClient(t *testing.T) {
 		conn, _ := own.Load(url)
 		return conn.(*grpc.ClientConn), nil
 	}}), etcd.Hints{}, "healthy healthy healthy")
+}
+
+// The client blocks until a member answers, as KCP's does, and that must not hold a probe up.
+func testClientV3(t *testing.T) {
+	c := etcdtest.ForTest(t, etcdtest.Options{TLS: true, Names: []string{"cp-1", "cp-2", "cp-3", "cp-4"}})
+	lead(t, c, "cp-1")
+	must(t, c.Settle(t.Context()))
+	own, err := clientv3.New(clientv3.Config{
+		Endpoints: c.Endpoints(), TLS: c.TLS(), Logger: zap.NewNop(), DialTimeout: time.Hour,
+		DialOptions: []grpc.DialOption{grpc.WithBlock()}, //nolint:staticcheck // Callers still use it.
+	})
+	must(t, err)
+	defer own.Close()
+	c.Kill(c.ID("cp-4"))
+	client, dead := connect(t, etcd.Config{Client: own}), c.ID("cp-4")
+	observe(t, client, etcd.Hints{}, "healthy healthy healthy unreachable")
+	kubetest.Eventually(t, func() error { return client.Remove(t.Context(), c.ID("cp-1"), dead) })
+	must(t, client.Close())
+	if list, err := own.MemberList(t.Context()); err != nil || len(list.Members) != 3 {
+		t.Errorf("the caller's client then gives %v, %v", list, err)
+	}
+}
+
+func TestVerified(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.ForTest(t, etcdtest.Options{TLS: true, Names: []string{"cp-1"}})
+	other, err := pki.NewCA("other")
+	must(t, err)
+	trusting, wrong := c.TLS().Clone(), c.TLS().Clone()
+	trusting.InsecureSkipVerify, wrong.InsecureSkipVerify, wrong.RootCAs = true, true, x509.NewCertPool()
+	wrong.RootCAs.AppendCertsFromPEM(other.Cert)
+	for config, members := range map[*tls.Config]string{trusting: "healthy", wrong: ""} {
+		verified, err := etcd.Verified(config)
+		must(t, err)
+		observe(t, connect(t, etcd.Config{Endpoints: c.Endpoints(), TLS: verified}), etcd.Hints{}, members)
+	}
+	if _, err := etcd.Verified(&tls.Config{InsecureSkipVerify: true}); err == nil || !trusting.InsecureSkipVerify {
+		t.Errorf("with no CA it gave %v, and the caller's own still skips verification: %t", err, trusting.InsecureSkipVerify)
+	}
 }
 
 // A healthy member's answer must not be taken for that of another, whose address leads to it.

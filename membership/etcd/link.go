@@ -40,13 +40,15 @@ type link struct {
 
 	mu   sync.Mutex
 	conn *grpc.ClientConn
+	// dialing is a call of the caller's Dial that has not been heard from.
+	dialing chan dialed
 	// fault is how the network last failed. gRPC passes on only its text.
 	fault  error
 	closed bool
 }
 
 // open returns the connection, and whether an earlier probe already used it.
-func (l *link) open() (conn *grpc.ClientConn, reused bool, err error) {
+func (l *link) open(ctx context.Context) (conn *grpc.ClientConn, reused bool, err error) {
 	if l.config.Connect != nil {
 		conn, err = l.config.Connect(l.route.String())
 		return conn, false, err
@@ -58,6 +60,9 @@ func (l *link) open() (conn *grpc.ClientConn, reused bool, err error) {
 		return nil, false, errClosed
 	case l.conn != nil:
 		return l.conn, true, nil
+	case l.config.Client != nil:
+		l.conn, err = l.dialThroughClient(ctx)
+		return l.conn, false, err
 	}
 	security := insecure.NewCredentials()
 	if l.route.secure {
@@ -78,6 +83,31 @@ func (l *link) open() (conn *grpc.ClientConn, reused bool, err error) {
 		return nil, false, err
 	}
 	return l.conn, false, nil
+}
+
+type dialed struct {
+	conn *grpc.ClientConn
+	err  error
+}
+
+// dialThroughClient outlasts no probe, although a client may be set to block until the member
+// answers. A later probe takes up the same call, so that calls do not pile up.
+func (l *link) dialThroughClient(ctx context.Context) (*grpc.ClientConn, error) {
+	if l.dialing == nil {
+		result := make(chan dialed, 1)
+		l.dialing = result
+		go func() {
+			conn, err := l.config.Client.Dial(l.route.String())
+			result <- dialed{conn, err}
+		}()
+	}
+	select {
+	case result := <-l.dialing:
+		l.dialing = nil
+		return result.conn, result.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 func (l *link) dial(ctx context.Context, _ string) (conn net.Conn, err error) {
@@ -130,11 +160,18 @@ func (l *link) reset() {
 // hangUp closes the link for good.
 func (l *link) hangUp() {
 	l.mu.Lock()
-	conn := l.conn
-	l.conn, l.closed = nil, true
+	conn, dialing := l.conn, l.dialing
+	l.conn, l.dialing, l.closed = nil, nil, true
 	l.mu.Unlock()
 	if conn != nil {
 		_ = conn.Close()
+	}
+	if dialing != nil {
+		go func() {
+			if late := <-dialing; late.err == nil {
+				_ = late.conn.Close()
+			}
+		}()
 	}
 }
 

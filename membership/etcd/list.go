@@ -74,7 +74,7 @@ func (r *round) overtaken(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, r.config.ProbeTimeout)
 	defer cancel()
-	conn, _, err := r.link(r.bestList().route).open()
+	conn, _, err := r.link(r.bestList().route).open(ctx)
 	if err != nil {
 		return false
 	}

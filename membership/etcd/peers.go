@@ -80,7 +80,7 @@ func (q *inquiry) listen(ctx context.Context, leader *link, term uint64) {
 		return
 	}
 	// A linearizable read sends the heartbeat now, whatever etcd's interval is.
-	conn, _, err := leader.open()
+	conn, _, err := leader.open(ctx)
 	if err == nil {
 		_, err = listLinearizable(ctx, conn)
 	}

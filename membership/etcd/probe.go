@@ -47,7 +47,7 @@ func (l *link) probe(ctx context.Context, mayBeRemoved bool, early func(answer))
 	timed, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	for {
-		conn, reused, err := l.open()
+		conn, reused, err := l.open(timed)
 		a := answer{route: l.route}
 		if err == nil {
 			err = a.ask(timed, conn, mayBeRemoved, early)

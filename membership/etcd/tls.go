@@ -38,3 +38,15 @@ func LoadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
 	}
 	return config, nil
 }
+
+// Verified returns a copy of a configuration that skips verification, as that of Cluster API's
+// kubeadm provider does, which verifies the server against its RootCAs after all. Through a
+// [Tunnel] the name is "localhost", which kubeadm, k3s and RKE2 put in etcd's certificates.
+func Verified(config *tls.Config) (*tls.Config, error) {
+	if config == nil || config.RootCAs == nil {
+		return nil, errors.New("etcd: the TLS configuration has no RootCAs to verify the server with")
+	}
+	config = config.Clone()
+	config.InsecureSkipVerify = false
+	return config, nil
+}

@@ -2,6 +2,7 @@ package membershiptest
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -15,19 +16,46 @@ const (
 	realSpeedup = 5
 )
 
-var epoch = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
-
 type clock struct {
+	// real says that it runs by itself. Otherwise it stands at start, plus what was skipped.
 	real    bool
+	start   time.Time
 	skipped atomic.Int64
+
+	// followed is the latest time of the test's own clock that has been caught up with.
+	following sync.Mutex
+	followed  time.Time
+}
+
+func newClock(options Options) *clock {
+	k := &clock{real: options.Etcd != nil, start: time.Now().Truncate(time.Second)}
+	if options.Now != nil {
+		k.start = options.Now()
+	}
+	k.start = k.start.UTC().Round(0)
+	k.followed = k.start
+	return k
 }
 
 func (k *clock) now() time.Time {
-	base := epoch
+	base := k.start
 	if k.real {
 		base = time.Now().UTC()
 	}
 	return base.Add(time.Duration(k.skipped.Load()))
+}
+
+// catchUp lets as much time pass as has on the test's own clock.
+func (c *Cluster) catchUp() {
+	if c.options.Now == nil {
+		return
+	}
+	c.clock.following.Lock()
+	defer c.clock.following.Unlock()
+	if now := c.options.Now(); now.After(c.clock.followed) {
+		c.Advance(now.Sub(c.clock.followed))
+		c.clock.followed = now
+	}
 }
 
 func (k *clock) skip(d time.Duration) { k.skipped.Add(int64(d)) }

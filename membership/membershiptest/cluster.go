@@ -14,6 +14,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,6 +38,8 @@ type Options struct {
 	Distro Distro
 	// Servers is the number of etcd hosts. With Etcd, it is the number of its members.
 	Servers int
+	// Names are those of these hosts and their Nodes, in place of Servers and of cp-1….
+	Names []string
 	// EtcdOnly keeps API servers off those hosts.
 	EtcdOnly bool
 	// APIOnly and Workers add hosts named api-1… and worker-1….
@@ -56,6 +59,10 @@ type Options struct {
 	// Unpublished keeps the API servers from publishing their addresses.
 	Unpublished bool
 
+	// Now is the test's own clock. The cluster's starts from it, and catches up with it at
+	// each call of a remover; [Cluster.Advance] adds to it. By default the cluster's
+	// clock starts at the present, and moves only when advanced.
+	Now func() time.Time
 	// StopTakes is how long a host runs on after a remover's callback is first called.
 	StopTakes time.Duration
 	// RejoinAfter is how soon a removed k3s or RKE2 server joins again. The default
@@ -138,8 +145,8 @@ type host struct {
 	machine plan.Host
 	address string
 	member  plan.MemberID
-	// joins counts its members so far.
-	joins int
+	// joins counts its members so far, and keptOut the times that a placeholder turned it away.
+	joins, keptOut int
 
 	// off: the host is gone for good. retired: the code under test stopped it.
 	off, retired bool
@@ -160,7 +167,7 @@ type host struct {
 	ourCordon    bool
 
 	// These are zero until the event.
-	removedAt, cutOffAt, stopAskedAt, learnerSince time.Time
+	removedAt, cutOffAt, stopAskedAt time.Time
 	// servedAt is when its API server last worked. namedAt is when its Node last named its
 	// member, and namesAt is when it will next.
 	servedAt, namedAt, namesAt time.Time
@@ -173,23 +180,31 @@ func New(options Options) (*Cluster, error) {
 	if options.Distro.Adapter == nil {
 		options.Distro = Kubeadm()
 	}
+	if options.Now != nil && options.Etcd != nil {
+		return nil, errors.New("Options.Now cannot be combined with Options.Etcd, which keeps real time")
+	}
 	options.RejoinAfter = cmp.Or(options.RejoinAfter, 5*time.Second)
 	if options.Colocated {
 		options.Distro.MemberName = func(host string, _ int) string { return "etcd" + strings.TrimPrefix(host, "cp-") }
 	}
-	c := &Cluster{options: options, etcd: options.Etcd, clock: &clock{real: options.Etcd != nil}, nodes: map[string]*corev1.Node{}}
+	c := &Cluster{options: options, etcd: options.Etcd, clock: newClock(options), nodes: map[string]*corev1.Node{}}
+	names, err := options.serverNames()
+	if err != nil {
+		return nil, err
+	}
+	memberNames := options.Distro.memberNamesOf(names)
 	if c.etcd == nil {
-		c.memory = newMemoryEtcd(c.clock, options.Distro.MemberNames(cmp.Or(options.Servers, 3)), options.skipAddresses)
+		c.memory = newMemoryEtcd(c.clock, memberNames, options.skipAddresses)
 		c.etcd = c.memory
 	}
 	members := c.etcd.Members()
-	for i, memberName := range options.Distro.MemberNames(len(members)) {
+	for i, memberName := range memberNames {
 		j := slices.IndexFunc(members, func(m plan.Member) bool { return m.Name == memberName })
 		if j < 0 {
 			return nil, fmt.Errorf("etcd has no member named %s; name its members with Distro.MemberNames", memberName)
 		}
 		if !options.External {
-			h := c.addHost(serverName(i), address.Host(members[j].PeerURLs[0]), !options.Colocated, !options.EtcdOnly)
+			h := c.addHost(names[i], address.Host(members[j].PeerURLs[0]), !options.Colocated, !options.EtcdOnly)
 			h.member, h.joins = members[j].ID, 1
 			c.register(h)
 		}
@@ -237,6 +252,29 @@ func (c *Cluster) Close() {
 }
 
 func serverName(i int) string { return fmt.Sprintf("cp-%d", i+1) }
+
+func defaultNames(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = serverName(i)
+	}
+	return names
+}
+
+func (o *Options) serverNames() ([]string, error) {
+	distinct := slices.Compact(slices.Sorted(slices.Values(o.Names)))
+	switch {
+	case o.Servers < 0:
+		return nil, errors.New("Options.Servers is negative")
+	case len(distinct) < len(o.Names) || slices.Contains(o.Names, ""):
+		return nil, errors.New("Options.Names has an empty name, or one twice")
+	case len(o.Names) > 0:
+		return o.Names, nil
+	case o.Etcd != nil:
+		return defaultNames(len(o.Etcd.Members())), nil
+	}
+	return defaultNames(cmp.Or(o.Servers, 3)), nil
+}
 
 func (c *Cluster) addHost(name, at string, etcd, api bool) *host {
 	h := &host{address: at, servedAt: c.Now(), namedAt: c.Now(), machine: plan.Host{
@@ -306,6 +344,12 @@ func (c *Cluster) HasQuorum() bool { return hasQuorum(c.etcd.Members()) }
 func (c *Cluster) Stopped(name string) (off bool) {
 	c.with(name, func(h *host) { off = h.off })
 	return off
+}
+
+// KeptOut counts the times that a host's server has tried to join again, and a placeholder was in its way.
+func (c *Cluster) KeptOut(name string) (times int) {
+	c.with(name, func(h *host) { times = h.keptOut })
+	return times
 }
 
 // Node returns a copy of a Node, or nil.

@@ -45,10 +45,12 @@ type Distro struct {
 }
 
 // MemberNames returns the names of the founding members of a cluster of n servers.
-func (d Distro) MemberNames(n int) []string {
-	names := make([]string, n)
-	for i := range names {
-		names[i] = d.memberName(serverName(i), 1)
+func (d Distro) MemberNames(n int) []string { return d.memberNamesOf(defaultNames(n)) }
+
+func (d Distro) memberNamesOf(hosts []string) []string {
+	names := make([]string, len(hosts))
+	for i, host := range hosts {
+		names[i] = d.memberName(host, 1)
 	}
 	return names
 }

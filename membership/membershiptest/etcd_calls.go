@@ -89,6 +89,16 @@ func (e etcdCalls) MoveLeader(ctx context.Context, from, to plan.MemberID) error
 	})
 }
 
+func (e etcdCalls) AddLearner(ctx context.Context, via plan.MemberID, peerURL string) error {
+	return e.call(AddLearner, func() error {
+		err := e.unlocked(func() error { return e.client.AddLearner(ctx, via, peerURL) })
+		if err == nil {
+			e.judgePlaceholder(e.cause())
+		}
+		return err
+	})
+}
+
 func (e etcdCalls) Remove(ctx context.Context, via, id plan.MemberID) error {
 	return e.call(RemoveMember, func() error {
 		by := e.cause()

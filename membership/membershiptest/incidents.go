@@ -1,6 +1,7 @@
 package membershiptest
 
 import (
+	"slices"
 	"time"
 
 	"github.com/offramp/offramp/plan"
@@ -16,7 +17,11 @@ func Incidents() []Scenario {
 			Options: Options{Distro: K3s(ClearsRequest), StopTakes: 25 * time.Second},
 			Acts: []Act{
 				removes("cp-3", try((*Cluster).Lead, "cp-1")),
-				removes("cp-2", try((*Cluster).Lead, "cp-2")),
+				leavesHost("cp-2", try((*Cluster).Lead, "cp-2")),
+				removes("cp-2", after(time.Minute), keptOut("cp-2"), to((*Cluster).Destroy, "cp-2")).with(func(a *Act) {
+					a.Meanwhile = "The remover is killed. For a minute cp-2 restarts and tries to join, and then its VM is destroyed."
+					a.Request.HostStopped = true
+				}),
 			},
 			Members: hosts(1),
 		},
@@ -69,6 +74,12 @@ func Incidents() []Scenario {
 
 func joinTarget(name string, dependants ...string) cue {
 	return machine(name, func(h *plan.Host) { h.Life, h.JoinTarget, h.Dependants = plan.Held, true, dependants })
+}
+
+func keptOut(name string) cue {
+	return expect("a placeholder has kept "+name+" out", func(c *Cluster) bool {
+		return c.KeptOut(name) > 0 && !slices.Contains(c.MemberHosts(), name)
+	})
 }
 
 func restarting(name string, restarting bool) cue {

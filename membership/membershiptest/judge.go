@@ -32,7 +32,8 @@ const (
 	MemberLeftBehind Invariant = "MemberLeftBehind"
 	// ForeignFinalizerDropped: a finalizer that is not the distro's was removed.
 	ForeignFinalizerDropped Invariant = "ForeignFinalizerDropped"
-	// DistroCrashed: a Node had been left without its member's name for a minute, and a nameless member was listed.
+	// DistroCrashed: a nameless member was listed beside a Node that lacks its member's name, and either
+	// the Node had been left so for a minute, or the code under test brought the two together.
 	DistroCrashed Invariant = "DistroCrashed"
 	// LiveAlarmDisarmed: the alarm of a present member was disarmed.
 	LiveAlarmDisarmed Invariant = "LiveAlarmDisarmed"
@@ -216,6 +217,19 @@ func (c *Cluster) judgeNames() {
 	for _, h := range c.hosts {
 		if c.unnamed(c.nodeOf(h)) && c.Now().Sub(h.namedAt) >= time.Minute {
 			c.violate(DistroCrashed, "the Node %s does not name its member, and a nameless one is listed", h.name())
+		}
+	}
+}
+
+// judgePlaceholder gives no such time to a remover that adds a nameless member of its own, or
+// that has a Node's name erased while one is listed.
+func (c *Cluster) judgePlaceholder(by cause) {
+	if by.faults != c.faults || !slices.ContainsFunc(c.etcd.Members(), plan.Member.IsPlaceholder) {
+		return
+	}
+	for _, h := range c.hosts {
+		if c.unnamed(c.nodeOf(h)) {
+			c.violate(DistroCrashed, "the Node %s does not name its member, and a placeholder is listed", h.name())
 		}
 	}
 }

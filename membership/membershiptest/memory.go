@@ -13,6 +13,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/offramp/offramp/internal/address"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -55,16 +56,18 @@ type memoryMember struct {
 func newMemoryEtcd(k *clock, names []string, skipAddresses int) *memoryEtcd {
 	e := &memoryEtcd{clock: k, ids: rand.New(rand.NewPCG(1+uint64(skipAddresses), 2)), addresses: skipAddresses, cuts: map[[2]plan.MemberID]bool{}, term: 1}
 	for _, name := range names {
-		m := e.add(e.NewAddress())
+		m := e.add(peerURL(e.NewAddress()))
 		m.start(name, k.now().Add(-time.Hour))
 		m.Role, e.leader = plan.Voter, cmp.Or(e.leader, m.ID)
 	}
 	return e
 }
 
-func (e *memoryEtcd) add(address string) *memoryMember {
-	m := &memoryMember{address: address, Member: plan.Member{
-		ID: plan.MemberID(e.ids.Uint64()), PeerURLs: []string{"https://" + address + ":2380"}, Role: plan.Learner, Health: plan.Unreachable,
+func peerURL(address string) string { return "https://" + address + ":2380" }
+
+func (e *memoryEtcd) add(peerURL string) *memoryMember {
+	m := &memoryMember{address: address.Host(peerURL), Member: plan.Member{
+		ID: plan.MemberID(e.ids.Uint64()), PeerURLs: []string{peerURL}, Role: plan.Learner, Health: plan.Unreachable,
 	}}
 	e.members = append(e.members, m)
 	slices.SortFunc(e.members, func(a, b *memoryMember) int { return cmp.Compare(a.ID, b.ID) })
@@ -231,18 +234,21 @@ func (e *memoryEtcd) Remove(_ context.Context, id plan.MemberID) error {
 
 func (e *memoryEtcd) AddLearner(_ context.Context, address string) (plan.MemberID, error) {
 	defer e.lock()()
-	via := e.serving(0)
+	return e.addLearnerVia(e.serving(0), peerURL(address))
+}
+
+func (e *memoryEtcd) addLearnerVia(via *memoryMember, peerURL string) (plan.MemberID, error) {
 	switch {
 	case via != nil && e.settledVoters(via) < e.countVoters(nil):
 		return 0, rpctypes.ErrUnhealthy
 	case e.leader == 0:
 		return 0, context.DeadlineExceeded
-	case slices.ContainsFunc(e.members, func(m *memoryMember) bool { return m.address == address }):
+	case slices.ContainsFunc(e.members, func(m *memoryMember) bool { return m.PeerURLs[0] == peerURL }):
 		return 0, rpctypes.ErrPeerURLExist
 	case e.countVoters(nil) < len(e.members):
 		return 0, rpctypes.ErrTooManyLearners
 	}
-	return e.add(address).ID, nil
+	return e.add(peerURL).ID, nil
 }
 
 func (e *memoryEtcd) Start(_ context.Context, id plan.MemberID, name string) error {

@@ -52,6 +52,16 @@ func (e memoryClient) MoveLeader(_ context.Context, from, to plan.MemberID) erro
 	return e.moveLeader(to)
 }
 
+func (e memoryClient) AddLearner(_ context.Context, via plan.MemberID, peerURL string) error {
+	defer e.lock()()
+	m := e.get(via)
+	if m == nil || m.Health != plan.Healthy {
+		return context.DeadlineExceeded
+	}
+	_, err := e.addLearnerVia(m, peerURL)
+	return err
+}
+
 func (e memoryClient) Remove(_ context.Context, via, id plan.MemberID) error {
 	defer e.lock()()
 	return e.removeVia(e.get(via), id)

@@ -45,6 +45,7 @@ const (
 	SaveRecord      CallKind = "SaveRecord"
 	Drain           CallKind = "Drain"
 	MoveLeader      CallKind = "MoveLeader"
+	AddLearner      CallKind = "AddLearner"
 	RemoveMember    CallKind = "RemoveMember"
 	DisarmAlarm     CallKind = "DisarmAlarm"
 	PatchNode       CallKind = "PatchNode"
@@ -95,7 +96,7 @@ func (c *Cluster) Remover() *membership.Remover {
 	c.processes = append(c.processes, p)
 	r := &membership.Remover{
 		Adapter: c.options.Distro.Adapter, Cluster: api{p}, Etcd: etcdCalls{p}, Store: store{p}, Drainer: drainer{p},
-		StopHost: p.stopHost, Now: c.Now,
+		StopHost: p.stopHost, Now: func() time.Time { c.catchUp(); return c.Now() },
 	}
 	if c.options.Machines {
 		r.Inventory = p.inventory
@@ -111,6 +112,7 @@ func (p *process) close() {
 
 // announce gives the interceptor its turn before a call.
 func (p *process) announce(kind CallKind) {
+	p.catchUp()
 	p.gate.Lock()
 	defer p.gate.Unlock()
 	repeat := p.reading && kind == ReadCluster

@@ -25,7 +25,9 @@ type Scenario struct {
 
 // Act is one thing that is asked of the code under test.
 type Act struct {
-	Kind ActKind
+	// Meanwhile tells what has happened since the last act, where that matters to the story.
+	Meanwhile string
+	Kind      ActKind
 	// Request is for Remove and Abort.
 	Request plan.Request
 	// Joiner is for PrepareJoin.

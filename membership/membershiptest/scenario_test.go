@@ -77,7 +77,7 @@ func TestConformanceFindsAWrongTrait(t *testing.T) {
 	for _, s := range membershiptest.ConformanceScenarios(distro) {
 		all = errors.Join(all, s.Play(t.Context(), membershiptest.Drive))
 	}
-	if all == nil || !strings.Contains(all.Error(), "no controller") {
+	if all == nil || !strings.Contains(all.Error(), "a degraded cluster") {
 		t.Errorf("an adapter that hides RKE2's stop on request got %v", all)
 	}
 }

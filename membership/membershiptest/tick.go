@@ -2,9 +2,11 @@ package membershiptest
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/offramp/offramp/internal/address"
@@ -35,6 +37,9 @@ type controllerState struct {
 	holder        *host
 	resumes       time.Time
 	nextPromotion time.Time
+	// stalled is the learner that has made no progress since it was first seen, at stalledSince.
+	stalled      plan.MemberID
+	stalledSince time.Time
 }
 
 // lateRemoval is a call that has timed out and will still commit.
@@ -116,7 +121,10 @@ func (c *Cluster) runServer(h *host, members []plan.Member) {
 	if h.split = h.splits; !h.split && hasQuorum(members) {
 		ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 		defer cancel()
-		_ = c.joinAsLearner(ctx, h) // It tries again on the next tick.
+		// It tries again on the next tick.
+		if err := c.joinAsLearner(ctx, h); errors.Is(err, rpctypes.ErrTooManyLearners) && slices.ContainsFunc(members, plan.Member.IsPlaceholder) {
+			h.keptOut++
+		}
 	}
 }
 
@@ -131,7 +139,7 @@ func (c *Cluster) addLearner(ctx context.Context, h *host) error {
 		}
 	}
 	if err == nil {
-		h.member, h.removedAt, h.learnerSince = id, time.Time{}, c.Now()
+		h.member, h.removedAt = id, time.Time{}
 		if h.joins++; h.joins > 1 && !h.machine.APIServer {
 			h.namesAt = c.Now().Add(namesAfter) // Its kubelet was never cut off.
 		}
@@ -213,8 +221,11 @@ func (c *Cluster) runController(members []plan.Member) {
 			return
 		}
 		if changed {
+			erased := c.unnamed(node) && !c.unnamed(c.nodeOf(h))
 			c.forgetNodeHost(c.nodeOf(h), node)
-			c.store(node)
+			if c.store(node); erased {
+				c.judgePlaceholder(c.causes[h.name()])
+			}
 		}
 	}
 }
@@ -226,14 +237,17 @@ func (c *Cluster) manageLearners() {
 	c.judgeNames()
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	for _, h := range c.hosts {
-		switch m, _ := find(c.etcd.Members(), h.member); {
+	state := &c.controller
+	for _, m := range c.etcd.Members() {
+		switch {
 		case m.Role != plan.Learner:
 		case m.Health == plan.Healthy:
 			if c.etcd.Promote(ctx, m.ID) != nil {
 				return // A real learner needs real time to catch up.
 			}
-		case c.Now().Sub(h.learnerSince) >= evictAfter:
+		case m.ID != state.stalled:
+			state.stalled, state.stalledSince = m.ID, c.Now()
+		case c.Now().Sub(state.stalledSince) > evictAfter:
 			_ = c.etcd.Remove(ctx, m.ID) // It tries again next time.
 		}
 	}

@@ -47,7 +47,7 @@ var planRules = map[string][]edit{
 		never("a join target waits for every survivor", "joinTarget && s.Health != Healthy"),
 	},
 	"plan/overlap.go": {
-		drop("the slot is not kept for ever", " && r.Now.Sub(op.Claimed) < slotTime"),
+		drop("the slot is not kept for ever", " && r.Now.Sub(op.Claimed) < turnTime"),
 		never("a removal that began earlier is allowed for", "active && op.concerns(s)"),
 	},
 	"plan/caller.go": {
@@ -194,7 +194,7 @@ var planRules = map[string][]edit{
 	},
 	"plan/progress.go": {
 		never("a removal is claimed before it is sent", "op.Phase == Preparing"),
-		drop("an old claim is renewed", " || r.Now.Sub(op.Claimed) >= slotTime/2"),
+		drop("an old claim is renewed", " || r.Now.Sub(op.Claimed) >= turnTime/2"),
 		drop("only aborted removals expire", "op.Phase == CalledOff && "),
 		drop("an aborted removal stays in doubt for a while", " && v.Now.Sub(op.Claimed) >= doubtTime"),
 		always("a frozen member may keep the call of an aborted removal", "!v.some(mayKeepCall)"),

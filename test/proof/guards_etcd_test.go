@@ -97,7 +97,7 @@ func TestAChangeExpiresWithItsObservation(t *testing.T) {
 		r := s.play(func(at point) (upset, bool) {
 			first := at.call == kind && !stalled
 			stalled = stalled || first
-			return upset{kind: stall, lasts: pastSlot}, first
+			return upset{kind: stall, lasts: pastTurn}, first
 		})
 		if !slices.ContainsFunc(r.log, func(e event) bool { return e.what == pastDeadline }) || len(r.failures) > 0 {
 			t.Errorf("the %s call had no deadline, or the run failed:\n%s", kind, r.story())

@@ -152,9 +152,9 @@ func (w world) brokenPolicy() string {
 	return ""
 }
 
-// faultIn says what is wrong with the step by which a permitted removal goes on.
-func (w world) faultIn(step plan.Step) string {
-	t := w.seats[0]
+// faultIn says what is wrong with the steps by which a permitted removal goes on.
+func (w world) faultIn(steps []plan.Step) string {
+	t, step := w.seats[0], steps[0]
 	survivor := func(id plan.MemberID, test func(seat) bool) bool {
 		i := w.seatOf(id)
 		return i > 0 && test(w.seats[i])
@@ -171,6 +171,27 @@ func (w world) faultIn(step plan.Step) string {
 			return "moves leadership to a member that is leaving"
 		}
 		return ""
+	}
+	// A returned voter that dies takes one from the margin.
+	bearsReturn := w.always(func(committed set) bool {
+		return 2*w.count(committed|target, seat.sound) > w.count(committed|target, seat.voter)+1
+	})
+	returnHarms := w.traits.RejoinsAsLearner && t.life != plan.Stopped && !bearsReturn
+	addable := w.count(0, seat.votes) == len(w.seats)
+	guarded := step.Kind == plan.AddPlaceholder
+	switch {
+	case guarded && !survivor(step.Via, seat.votes):
+		return "sends the placeholder to a member that is no survivor"
+	case guarded && w.count(0, seat.voter) < len(w.seats):
+		return "adds a placeholder beside a learner"
+	case guarded && !returnHarms && w.pending() == 0:
+		return "adds a placeholder for no reason"
+	case guarded && steps[1].Kind != plan.RemoveMember:
+		return "has a Node's name erased beside a placeholder"
+	case guarded:
+		step = steps[1]
+	case returnHarms && addable:
+		return "leaves a server free to return, where that would cost quorum"
 	}
 	if step.Member != w.id(0) {
 		return "acts on another member"
@@ -194,7 +215,7 @@ func (w world) faultIn(step plan.Step) string {
 		if !survivor(step.Via, seat.votes) || !survivor(step.Via, seat.sound) && w.count(target, seat.sound) > 0 {
 			return "sends the removal to a member that is no sound survivor"
 		}
-		if w.traits.RemovalByRequest && t.sound() && !t.pending && w.pending() == 0 && (spared || !w.traits.RequestStopsEtcd) {
+		if w.traits.RemovalByRequest && !guarded && t.sound() && !t.pending && w.pending() == 0 && (spared || !w.traits.RequestStopsEtcd) {
 			return "removes by ID where a request is safe"
 		}
 	default:

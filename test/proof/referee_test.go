@@ -33,6 +33,9 @@ type referee struct {
 	// heldDown is a member that is down, and whose removal ended waiting for another.
 	heldDown plan.MemberID
 
+	// stalled says that a controller was held up just before a call.
+	stalled bool
+
 	lastReason     string
 	ends, failures []string
 	// unlucky and inWindow count the losses of quorum that the guarantees allow.
@@ -114,7 +117,7 @@ func (r *run) review(a *actor, call membershiptest.CallKind) {
 		r.note("etcd", r.describe(after))
 		for _, m := range before {
 			ours := slices.ContainsFunc(r.targets, func(host string) bool { return strings.Contains(m.PeerURLs[0], "/"+r.Address(host)+":") })
-			if _, listed := find(after, m.ID); !listed && !ours {
+			if _, listed := find(after, m.ID); !listed && !ours && !m.IsPlaceholder() {
 				r.fail("removes a member that nobody named")
 			}
 		}
@@ -276,6 +279,10 @@ func (r *run) conclude() {
 		if !blocked && e.Phase != plan.CalledOff && e.Host != "" {
 			r.fail("leaves a finished removal in the record")
 		}
+	}
+	// A call that stalls until another process has finished adds one that only the distro will clear.
+	if !blocked && !r.stalled && slices.ContainsFunc(r.Members(), plan.Member.IsPlaceholder) && r.Record().IsZero() {
+		r.fail("leaves a placeholder that the record does not have")
 	}
 	if r.heldDown != 0 && !r.abortFrees(r.heldDown) {
 		r.fail("holds the removal of a member that is down, even once the other is aborted")

@@ -55,7 +55,7 @@ func checkRemove(w world, t *tally) {
 	case goes && ruling == forbidden:
 		fail("unsafe: " + why)
 	case goes:
-		if fault := w.faultIn(step); fault != "" {
+		if fault := w.faultIn(p.Steps); fault != "" {
 			fail("unsafe: " + fault)
 		}
 		if !w.isClaimed(p.Record) {
@@ -105,6 +105,8 @@ func TestHostMayStopOnceItsMemberIsGone(t *testing.T) {
 			fail("unsafe: does not record that the host may stop")
 		case p.HostMayStop:
 			t.counts["may stop"]++
+		case p.Verdict == plan.Proceed && p.Steps[0].Kind == plan.AddPlaceholder && p.Steps[1].Kind == plan.StopHost:
+			t.counts["may stop once it is kept out"]++
 		case w.flaw == noFlaw && 2*w.count(target, seat.votes) > w.count(target, seat.voter):
 			fail("holds a host that has no member, for " + string(p.Reason))
 		default:

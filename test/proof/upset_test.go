@@ -39,7 +39,7 @@ const (
 // Durations on either side of the remover's own timers.
 const (
 	moment   = time.Second
-	pastSlot = 12 * time.Second
+	pastTurn = 12 * time.Second
 	// pastReturn is long enough for a k3s server to join again and be promoted.
 	pastReturn = 25 * time.Second
 	pastDoubt  = 70 * time.Second
@@ -67,7 +67,7 @@ func preemptions(at point) []upset {
 	}
 	// A stall before the first read of an observation is only a longer sleep.
 	if at.call != membershiptest.ReadCluster {
-		all = append(all, upset{kind: stall, lasts: pastSlot})
+		all = append(all, upset{kind: stall, lasts: pastTurn})
 	}
 	return all
 }
@@ -88,7 +88,7 @@ func mishaps(at point) []upset {
 // etcd and each call that can cost a vote; a fault between those acts as one before the next.
 func (s setting) faults(at point) []upset {
 	switch at.call {
-	case membershiptest.ObserveEtcd, membershiptest.MoveLeader, membershiptest.RemoveMember, membershiptest.PatchNode, membershiptest.StopHost:
+	case membershiptest.ObserveEtcd, membershiptest.MoveLeader, membershiptest.AddLearner, membershiptest.RemoveMember, membershiptest.PatchNode, membershiptest.StopHost:
 	default:
 		return nil
 	}
@@ -110,9 +110,10 @@ func (s setting) faults(at point) []upset {
 func (r *run) apply(u upset, a *actor) *actor {
 	switch u.kind {
 	case preempt:
+		r.stalled = true
 		return r.other(a)
 	case stall:
-		a.wake = r.Now().Add(u.lasts)
+		r.stalled, a.wake = true, r.Now().Add(u.lasts)
 		r.after(u.lasts, func() {})
 	case crash:
 		// The call follows at once, or the crash could strike the other controller.
@@ -163,4 +164,4 @@ func (r *run) strike(u upset) {
 	}
 }
 
-var durations = []time.Duration{moment, 4 * moment, pastSlot, pastReturn, pastDoubt}
+var durations = []time.Duration{moment, 4 * moment, pastTurn, pastReturn, pastDoubt}

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/offramp/offramp/internal/k3sfamily"
+	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/membership/membershiptest"
 	"github.com/offramp/offramp/plan"
 )
@@ -32,14 +34,42 @@ const (
 type shrinker func(context.Context, *membershiptest.Cluster) (mayStop bool, again time.Duration, err error)
 
 // watch is a controller that calls Step as its plans ask.
-func watch() shrinker {
-	var step func(context.Context, plan.Request) (plan.Plan, error)
+func watch() shrinker { return controller(func(*membership.Remover) {}) }
+
+// watchAlone is the same where no placeholder can be had.
+func watchAlone() shrinker {
+	return controller(func(r *membership.Remover) { r.Adapter = withoutPlaceholder{k3sfamily.Adapter{Program: k3sfamily.K3s}} })
+}
+
+type withoutPlaceholder struct{ k3sfamily.Adapter }
+
+func (a withoutPlaceholder) Traits() plan.Traits {
+	traits := a.Adapter.Traits()
+	traits.RejoinsAsLearner = false
+	return traits
+}
+
+// dies is a controller that is killed as soon as it has let the host go.
+func dies() shrinker {
+	call := watch()
 	return func(ctx context.Context, c *membershiptest.Cluster) (bool, time.Duration, error) {
-		if step == nil {
-			remover := c.Remover()
-			remover.StopHost, step = nil, remover.Step
+		mayStop, again, err := call(ctx, c)
+		if mayStop {
+			again = time.Hour
 		}
-		p, err := step(ctx, plan.Request{Host: "cp-2", SkipDrain: true})
+		return mayStop, again, err
+	}
+}
+
+func controller(configure func(*membership.Remover)) shrinker {
+	var remover *membership.Remover
+	return func(ctx context.Context, c *membershiptest.Cluster) (bool, time.Duration, error) {
+		if remover == nil {
+			remover = c.Remover()
+			remover.StopHost = nil
+			configure(remover)
+		}
+		p, err := remover.Step(ctx, plan.Request{Host: "cp-2", SkipDrain: true})
 		return p.HostMayStop, p.RetryAfter, err
 	}
 }
@@ -141,14 +171,40 @@ func TestWindowOfAReturningServer(t *testing.T) {
 	for _, rejoin := range sized([]time.Duration{5 * s}, []time.Duration{5 * s, 18 * s}, []time.Duration{s, 5 * s, 18 * s}) {
 		t.Run("rejoin after "+rejoin.String(), func(t *testing.T) {
 			t.Parallel()
-			ours, theirs := surveyOf(t, rejoin, watch), surveyOf(t, rejoin, annotateAndWait)
-			t.Logf("\nofframp:           %s\nannotate and wait: %s", ours, theirs)
+			watched, unwatched := surveyOf(t, rejoin, watch), surveyOf(t, rejoin, dies)
+			alone, theirs := surveyOf(t, rejoin, watchAlone), surveyOf(t, rejoin, annotateAndWait)
+			t.Logf("\nofframp:           %s\nofframp, killed:   %s\nthe watch alone:   %s\nannotate and wait: %s", watched, unwatched, alone, theirs)
 			if theirs.lost == 0 {
 				t.Error("annotate-and-wait never loses quorum, so the model does not show the window")
 			}
-			if ours.longest > longestExposure || ours.share() > theirs.share()/4 || ours.lost > theirs.lost/4 {
+			if watched.exposed > 0 || unwatched.exposed > 0 {
+				t.Error("the server votes again in spite of the placeholder")
+			}
+			if alone.longest > longestExposure || alone.share() > theirs.share()/4 || alone.lost > theirs.lost/4 {
 				t.Error("the watcher leaves too wide a window")
 			}
 		})
+	}
+}
+
+// k3s evicts the placeholder after five minutes. A controller that runs adds it again, so
+// that no stop is too slow. One that has died gives the host those five minutes.
+func TestASlowStop(t *testing.T) {
+	for _, c := range []struct {
+		name     string
+		shrinker func() shrinker
+		stop     time.Duration
+		exposed  bool
+	}{
+		{"watched", watch, 11 * time.Minute, false},
+		{"killed", dies, 5 * time.Minute, false},
+		{"killed, and too slow", dies, 6 * time.Minute, true},
+	} {
+		for phase := time.Duration(0); phase < promotionRound; phase += sized(promotionRound, promotionRound/2, 10*tick) {
+			e, err := shrink{time.Second, c.stop, phase}.measure(c.shrinker())
+			if err != nil || (e.total > 0) != c.exposed {
+				t.Errorf("%s, %s into a round: exposed for %s, %v", c.name, phase, e.total, err)
+			}
+		}
 	}
 }

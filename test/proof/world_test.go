@@ -87,8 +87,8 @@ func (w world) String() string {
 
 var (
 	kubeadmTraits = plan.Traits{}
-	k3sTraits     = plan.Traits{RemovalByRequest: true, Rejoins: true, SuffixedNames: true}
-	rke2Traits    = plan.Traits{RemovalByRequest: true, Rejoins: true, SuffixedNames: true, RequestStopsEtcd: true}
+	k3sTraits     = plan.Traits{RemovalByRequest: true, Rejoins: true, RejoinsAsLearner: true, SuffixedNames: true}
+	rke2Traits    = plan.Traits{RemovalByRequest: true, Rejoins: true, RejoinsAsLearner: true, SuffixedNames: true, RequestStopsEtcd: true}
 	allTraits     = []plan.Traits{kubeadmTraits, k3sTraits, rke2Traits}
 
 	now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)

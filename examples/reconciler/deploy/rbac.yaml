@@ -35,7 +35,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
-  # Each cluster's record, and the leader election.
+  # Each cluster's record.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, update]
+  # The Lease that the record takes over from, and the leader election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
