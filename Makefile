@@ -22,7 +22,7 @@ lint:
 	golangci-lint run
 	go mod tidy -diff
 
-# Real kube-apiserver, controller manager, Cluster API manager and etcd processes.
+# Real kube-apiserver, controller manager, Cluster API's core and KCP managers, and etcd processes.
 e2e: tools
 	@go test -tags e2e -count 1 -timeout 20m $(TESTFLAGS) -run '^($(E2E_TESTS))$$' $(sort $(dir $(E2E_FILES)))
 
@@ -55,7 +55,7 @@ bench: tools
 bench-kubeadm: $(BIN)/etcd-3.6 command
 	go test -tags kubeadm $(BENCH) -benchtime 1x ./test/kubeadm
 
-tools: $(ETCD) $(BIN)/capi-manager command
+tools: $(ETCD) $(BIN)/capi-manager $(BIN)/kcp-manager command
 
 command:
 	go build -o $(OFFRAMP_BIN) ./cmd/offramp
@@ -68,3 +68,6 @@ $(BIN)/etcdctl: tools/etcd-3.6/go.mod tools/etcd-3.6/go.sum
 
 $(BIN)/capi-manager: tools/capi/go.mod tools/capi/go.sum
 	go build -C tools/capi -o $@ sigs.k8s.io/cluster-api
+
+$(BIN)/kcp-manager: tools/capi/go.mod tools/capi/go.sum
+	go build -C tools/capi -o $@ sigs.k8s.io/cluster-api/controlplane/kubeadm
