@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -30,11 +31,8 @@ import (
 	"github.com/offramp/offramp/internal/testing/kubetest"
 )
 
-// Finalizer is that of the stand-in providers.
-const Finalizer = "test.offramp.io/provider"
-
 // Cluster is a Workload as Cluster API knows it. It is also the infrastructure
-// provider, which turns a server off when the Machine controller says so.
+// provider, which turns servers on and off as Machines come and go.
 type Cluster struct {
 	*Workload
 	Object *clusterv1.Cluster
@@ -44,9 +42,13 @@ type Cluster struct {
 	t   testing.TB
 	api client.WithWatch
 
-	mu        sync.Mutex
-	kept      map[string]bool
-	sightings map[string][]Sighting
+	// joins holds the steps that are left to each new server. Only the provider uses it.
+	joins map[string][]step
+
+	mu           sync.Mutex
+	kept         map[string]bool
+	failNextJoin bool
+	sightings    map[string][]Sighting
 }
 
 // Sighting is one version of a Machine, and when a watch delivered it.
@@ -79,12 +81,8 @@ func (m *Management) Namespace(t testing.TB) string {
 // has found every Node.
 func (m *Management) Manage(t testing.TB, w *Workload, options ClusterOptions) *Cluster {
 	t.Helper()
-	c := &Cluster{Workload: w, t: t, api: m.API, kept: map[string]bool{}, sightings: map[string][]Sighting{}}
-	c.Object = NewCluster(options.Namespace, options.Name)
+	c := m.newCluster(t, w, options.Namespace, options.Name)
 	objects := w.Secrets(t, c.Object, w.Config)
-	objects = append(objects, provided(infraClusterKind, options.Namespace, options.Name, map[string]any{
-		"spec": map[string]any{}, "status": map[string]any{"initialization": map[string]any{"provisioned": true}},
-	}))
 	if options.ControlPlane {
 		c.ControlPlane = provided(controlPlaneKind, options.Namespace, options.Name, map[string]any{
 			"spec": map[string]any{}, "status": map[string]any{"initialization": map[string]any{"controlPlaneInitialized": true}},
@@ -93,19 +91,39 @@ func (m *Management) Manage(t testing.TB, w *Workload, options ClusterOptions) *
 		c.Object.Spec.ControlPlaneRef = reference(controlPlaneKind, options.Name)
 		objects = append(objects, c.ControlPlane)
 	}
-	for _, object := range append(objects, c.Object) {
-		check(t, m.API.Create(t.Context(), object))
-	}
-
-	c.follow()
-	background(t, func(ctx context.Context) { wait.UntilWithContext(ctx, c.provide, 100*time.Millisecond) })
+	c.create(objects)
 	for _, s := range w.Servers() {
 		c.AddMachine(s, options.Annotations)
 	}
-	for _, s := range w.Servers() {
+	c.awaitNodeRefs()
+	return c
+}
+
+func (m *Management) newCluster(t testing.TB, w *Workload, namespace, name string) *Cluster {
+	return &Cluster{
+		Workload: w, Object: NewCluster(namespace, name), t: t, api: m.API,
+		joins: map[string][]step{}, kept: map[string]bool{}, sightings: map[string][]Sighting{},
+	}
+}
+
+// create makes the objects and then the Cluster, and starts its infrastructure provider.
+func (c *Cluster) create(objects []client.Object) {
+	c.t.Helper()
+	infra := provided(infraClusterKind, c.Object.Namespace, c.Object.Name, map[string]any{
+		"spec": map[string]any{}, "status": map[string]any{"initialization": map[string]any{"provisioned": true}},
+	})
+	for _, object := range append(objects, infra, c.Object) {
+		check(c.t, c.api.Create(c.t.Context(), object))
+	}
+	c.follow()
+	background(c.t, func(ctx context.Context) { wait.UntilWithContext(ctx, c.provide, 100*time.Millisecond) })
+}
+
+func (c *Cluster) awaitNodeRefs() {
+	c.t.Helper()
+	for _, s := range c.Servers() {
 		c.Await(s.Name, "a nodeRef", func(m *clusterv1.Machine) bool { return m.Status.NodeRef.Name == s.Name })
 	}
-	return c
 }
 
 // NewCluster returns a Cluster object.
@@ -159,15 +177,7 @@ func (c *Cluster) AddMachine(s *Server, annotations map[string]string) {
 	c.t.Helper()
 	machine := NewMachine(c.Object, s.Name)
 	machine.Annotations = annotations
-	infra := provided(infraMachineKind, machine.Namespace, machine.Name, map[string]any{
-		"spec": map[string]any{"providerID": s.providerID()},
-		"status": map[string]any{
-			"initialization": map[string]any{"provisioned": true},
-			"addresses":      []any{map[string]any{"type": "InternalIP", "address": s.Address}},
-		},
-	})
-	infra.SetFinalizers([]string{Finalizer})
-	check(c.t, c.api.Create(c.t.Context(), infra))
+	check(c.t, c.api.Create(c.t.Context(), c.infrastructure(s)))
 	check(c.t, c.api.Create(c.t.Context(), machine))
 }
 
@@ -183,17 +193,6 @@ func (c *Cluster) Delete(servers ...string) {
 func (c *Cluster) Patch(server, patch string) {
 	c.t.Helper()
 	check(c.t, c.api.Patch(c.t.Context(), NewMachine(c.Object, server), client.RawPatch(types.MergePatchType, []byte(patch))))
-}
-
-// Keep makes the provider slow: it leaves the server running until done is called.
-func (c *Cluster) Keep(server string) (done func()) {
-	set := func(kept bool) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.kept[server] = kept
-	}
-	set(true)
-	return func() { set(false) }
 }
 
 // Sightings returns every version so far of a server's Machine. A nil one ends them.
@@ -223,6 +222,19 @@ func (c *Cluster) AwaitGone(servers ...string) {
 	for _, s := range servers {
 		c.await(s, "its end", func(s Sighting) bool { return s.Machine == nil })
 	}
+}
+
+// Machines returns the latest version of each Machine that has not gone, by its server.
+func (c *Cluster) Machines() map[string]*clusterv1.Machine {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	machines := map[string]*clusterv1.Machine{}
+	for name, seen := range c.sightings {
+		if m := seen[len(seen)-1].Machine; m != nil {
+			machines[strings.TrimPrefix(name, MachineOf(c.Object.Name, ""))] = m
+		}
+	}
+	return machines
 }
 
 func (c *Cluster) await(server, what string, test func(Sighting) bool) (found Sighting) {
@@ -266,25 +278,6 @@ func (c *Cluster) follow() {
 			c.mu.Unlock()
 		}
 	})
-}
-
-// provide turns off the servers whose infrastructure is being deleted.
-func (c *Cluster) provide(ctx context.Context) {
-	for _, s := range c.Servers() {
-		c.mu.Lock()
-		kept := c.kept[s.Name]
-		c.mu.Unlock()
-		if m := c.Machine(s.Name); kept || m == nil || m.DeletionTimestamp == nil {
-			continue
-		}
-		infra := provided(infraMachineKind, c.Object.Namespace, MachineOf(c.Object.Name, s.Name), map[string]any{})
-		if c.api.Get(ctx, client.ObjectKeyFromObject(infra), infra) != nil || infra.GetDeletionTimestamp() == nil {
-			continue
-		}
-		c.TurnOff(s.Name)
-		infra.SetFinalizers(nil)
-		_ = c.api.Update(ctx, infra) // The next round tries again.
-	}
 }
 
 func provided(kind schema.GroupVersionKind, namespace, name string, fields map[string]any) *unstructured.Unstructured {

@@ -1,26 +1,22 @@
 //go:build e2e
 
 // Package capitest runs Cluster API for tests: a management cluster with the real
-// CRDs, webhooks and core manager, and workload clusters with a real API server on
-// real etcd. The infrastructure provider, kubelets and distros are stand-ins.
+// CRDs, webhooks, core manager and kubeadm control plane manager (KCP), and workload
+// clusters with a real API server on real etcd. The infrastructure and bootstrap
+// providers, kubelets and distros are stand-ins.
 package capitest
 
 import (
-	"context"
 	"fmt"
-	"net"
 	"os/exec"
-	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-logr/logr"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -30,14 +26,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/offramp/offramp/internal/testing/kubetest"
-	"github.com/offramp/offramp/internal/testing/tool"
 )
+
+// contractLabel on a provider's CRD names the version of it that meets Cluster API's contract.
+const contractLabel = "cluster.x-k8s.io/v1beta2"
 
 // The kinds of the stand-in providers.
 var (
-	infraMachineKind = schema.GroupVersionKind{Group: clusterv1.GroupVersionInfrastructure.Group, Version: "v1beta2", Kind: "TestMachine"}
-	infraClusterKind = schema.GroupVersionKind{Group: clusterv1.GroupVersionInfrastructure.Group, Version: "v1beta2", Kind: "TestCluster"}
-	controlPlaneKind = schema.GroupVersionKind{Group: clusterv1.GroupVersionControlPlane.Group, Version: "v1beta2", Kind: "TestControlPlane"}
+	infraMachineKind  = schema.GroupVersionKind{Group: clusterv1.GroupVersionInfrastructure.Group, Version: "v1beta2", Kind: "TestMachine"}
+	infraTemplateKind = schema.GroupVersionKind{Group: clusterv1.GroupVersionInfrastructure.Group, Version: "v1beta2", Kind: "TestMachineTemplate"}
+	infraClusterKind  = schema.GroupVersionKind{Group: clusterv1.GroupVersionInfrastructure.Group, Version: "v1beta2", Kind: "TestCluster"}
+	controlPlaneKind  = schema.GroupVersionKind{Group: clusterv1.GroupVersionControlPlane.Group, Version: "v1beta2", Kind: "TestControlPlane"}
 )
 
 // Management is a management cluster. It has no garbage collector.
@@ -45,12 +44,12 @@ type Management struct {
 	*kubetest.Cluster
 	// API is an administrator's client that knows Cluster API's types.
 	API client.WithWatch
-	// Manager is nil until StartManager.
-	Manager *kubetest.Process
+	// Manager is nil until StartManager, and KCPManager until StartKCPManager.
+	Manager, KCPManager *kubetest.Process
 
 	// source is the folder of the Cluster API module.
-	source  string
-	cleanUp func() error
+	source string
+	stops  []func()
 }
 
 // StartManagement starts an API server with Cluster API's CRDs.
@@ -76,7 +75,7 @@ func (m *Management) install() error {
 	config := rest.CopyConfig(m.Config)
 	config.QPS = -1
 	_, err := envtest.InstallCRDs(config, envtest.CRDInstallOptions{
-		Paths:              []string{filepath.Join(m.source, "config", "crd", "bases")},
+		Paths:              []string{crdFolder(m.source)},
 		CRDs:               []*apiextensionsv1.CustomResourceDefinition{providerCRD(infraMachineKind), providerCRD(infraClusterKind), providerCRD(controlPlaneKind)},
 		ErrorIfPathMissing: true,
 		MaxTime:            kubetest.Patience,
@@ -97,7 +96,7 @@ func (m *Management) install() error {
 func providerCRD(kind schema.GroupVersionKind) *apiextensionsv1.CustomResourceDefinition {
 	plural := strings.ToLower(kind.Kind) + "s"
 	return &apiextensionsv1.CustomResourceDefinition{
-		ObjectMeta: metav1.ObjectMeta{Name: plural + "." + kind.Group, Labels: map[string]string{"cluster.x-k8s.io/v1beta2": kind.Version}},
+		ObjectMeta: metav1.ObjectMeta{Name: plural + "." + kind.Group, Labels: map[string]string{contractLabel: kind.Version}},
 		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
 			Group: kind.Group,
 			Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: kind.Kind, Plural: plural},
@@ -112,51 +111,10 @@ func providerCRD(kind schema.GroupVersionKind) *apiextensionsv1.CustomResourceDe
 	}
 }
 
-// StartManager starts Cluster API's core manager, and returns when its webhooks answer.
-func (m *Management) StartManager() error {
-	binary, err := tool.Find("capi-manager")
-	if err != nil {
-		return err
-	}
-	port, err := kubetest.FreePort()
-	if err != nil {
-		return err
-	}
-	webhooks := envtest.WebhookInstallOptions{
-		Paths:            []string{filepath.Join(m.source, "config", "webhook", "manifests.yaml")},
-		LocalServingHost: "127.0.0.1", LocalServingPort: port, MaxTime: kubetest.Patience,
-	}
-	if err := webhooks.Install(m.Config); err != nil {
-		return err
-	}
-	m.cleanUp = webhooks.Cleanup
-
-	m.Manager, err = kubetest.StartProcess(exec.Command(binary,
-		"--kubeconfig="+m.Kubeconfig, "--webhook-port="+strconv.Itoa(port), "--webhook-cert-dir="+webhooks.LocalServingCertDir,
-		"--health-addr=0", "--diagnostics-address=0", "--kube-api-qps=1000", "--kube-api-burst=1000",
-		"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
-	), filepath.Join(m.Dir, "capi-manager.log"))
-	if err != nil {
-		return err
-	}
-	return wait.PollUntilContextTimeout(context.Background(), 50*time.Millisecond, kubetest.Patience, true, func(context.Context) (bool, error) {
-		select {
-		case <-m.Manager.Exited():
-			return false, fmt.Errorf("capi-manager exited:\n%s", m.Manager.Tail())
-		default:
-		}
-		conn, err := net.Dial("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
-		return err == nil && conn.Close() == nil, nil
-	})
-}
-
 // Stop ends everything.
 func (m *Management) Stop() {
-	if m.Manager != nil {
-		m.Manager.Stop()
-	}
-	if m.cleanUp != nil {
-		_ = m.cleanUp()
+	for _, stop := range slices.Backward(m.stops) {
+		stop()
 	}
 	m.Cluster.Stop()
 }

@@ -4,14 +4,8 @@ package capitest
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
-	"io"
-	"log"
-	"net"
-	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -19,17 +13,16 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/offramp/offramp/internal/k3sfamily"
-	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/testing/capitest/forwarder"
 	"github.com/offramp/offramp/internal/testing/k3smodel"
 	"github.com/offramp/offramp/internal/testing/kubetest"
+	"github.com/offramp/offramp/internal/testing/tool"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"
 )
@@ -43,6 +36,9 @@ const (
 	K3s     Distro = "k3s"
 	RKE2    Distro = "rke2"
 )
+
+// kubernetesVersion is the one that a Workload begins with.
+const kubernetesVersion = "v1.34.3"
 
 // Distros lists them all.
 var Distros = []Distro{Kubeadm, K3s, RKE2}
@@ -58,6 +54,8 @@ type Workload struct {
 
 	t      testing.TB
 	distro Distro
+	// balancer is nil unless the Workload is for KCP.
+	balancer *balancer
 
 	mu      sync.Mutex
 	servers []*Server
@@ -69,7 +67,9 @@ type Workload struct {
 // Server is one host.
 type Server struct {
 	Name, Address string
-	kubelet       *httptest.Server
+	// version is its kubelet's, without the distro's suffix.
+	version string
+	kubelet *httptest.Server // Guarded by the Workload's mu.
 }
 
 func (s *Server) providerID() string { return "test://" + s.Address }
@@ -78,29 +78,55 @@ func (s *Server) providerID() string { return "test://" + s.Address }
 func NewWorkload(t testing.TB, distro Distro, apiServerFlags ...string) *Workload {
 	t.Helper()
 	w := &Workload{t: t, distro: distro}
-	names := []string{"cp-1", "cp-2", "cp-3"}
+	w.startEtcd("")
+	w.start(w.Etcd.Endpoints(), apiServerFlags)
+	return w
+}
+
+// NewKCPWorkload is NewWorkload for [Management.ManageWithKCP]. Its members are etcd 3.6
+// processes, and its API server outlasts the replacement of them all.
+func NewKCPWorkload(t testing.TB) *Workload {
+	t.Helper()
+	binary, err := tool.Find("etcd-3.6")
+	check(t, err)
+	w := &Workload{t: t, distro: Kubeadm}
+	w.startEtcd(binary)
+	w.balancer = startBalancer(t, w.Etcd)
+	w.start([]string{w.balancer.url()}, nil)
+	return w
+}
+
+var founders = []string{"cp-1", "cp-2", "cp-3"}
+
+func (w *Workload) startEtcd(binary string) {
+	w.t.Helper()
 	var members []string
-	for _, name := range names {
+	for _, name := range founders {
 		members = append(members, w.memberName(name, 0))
 	}
-	w.Etcd = etcdtest.ForTest(t, etcdtest.Options{Names: members, TLS: true, Timing: etcdtest.EtcdTiming})
+	w.Etcd = etcdtest.ForTest(w.t, etcdtest.Options{Names: members, Binary: binary, TLS: true, Timing: etcdtest.EtcdTiming})
+}
+
+func (w *Workload) start(etcdEndpoints, apiServerFlags []string) {
+	t := w.t
+	t.Helper()
 	credentials := w.Etcd.Credentials()
-	w.Cluster = kubetest.New(t, kubetest.Options{EtcdEndpoints: w.Etcd.Endpoints(), APIServerFlags: append([]string{
+	w.Cluster = kubetest.New(t, kubetest.Options{EtcdEndpoints: etcdEndpoints, APIServerFlags: append([]string{
 		"--etcd-cafile=" + credentials.CAFile, "--etcd-certfile=" + credentials.CertFile, "--etcd-keyfile=" + credentials.KeyFile,
 		// Each kind has an etcd client of its own, so fewer kinds start sooner.
 		"--runtime-config=" + strings.Join(unusedAPIs, "=false,") + "=false",
 	}, apiServerFlags...)})
 	w.Kubelets = &forwarder.Forwarder{Dial: w.dialPod}
+	t.Cleanup(w.stopKubelets)
 
-	for i, name := range names {
-		m, _ := w.member(func(m plan.Member) bool { return m.Name == members[i] })
-		w.register(w.AddServer(name, etcdtest.Address(m)), m)
+	for _, name := range founders {
+		m, _ := w.member(func(m plan.Member) bool { return m.Name == w.memberName(name, 0) })
+		check(t, w.register(t.Context(), w.AddServer(name, etcdtest.Address(m)), m))
 	}
-	if distro != Kubeadm {
+	if w.distro != Kubeadm {
 		w.runMemberController()
 	}
 	check(t, w.Etcd.Settle(t.Context()))
-	return w
 }
 
 var unusedAPIs = []string{"autoscaling/v1", "autoscaling/v2", "batch/v1", "certificates.k8s.io/v1", "resource.k8s.io/v1"}
@@ -116,7 +142,7 @@ func (w *Workload) memberName(server string, boots int) string {
 func (w *Workload) AddServer(name, address string) *Server {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	s := &Server{Name: name, Address: address}
+	s := &Server{Name: name, Address: address, version: kubernetesVersion}
 	w.servers = append(w.servers, s)
 	return s
 }
@@ -188,13 +214,40 @@ func (w *Workload) AddLearner(address string) (id plan.MemberID) {
 // Address returns a server's IP address.
 func (w *Workload) Address(server string) string { return w.server(server).Address }
 
-// TurnOff ends a server's etcd and kubelet.
-func (w *Workload) TurnOff(server string) {
+// Freeze stops a server's etcd, whose sockets stay open, until it is healed. In a
+// Workload for KCP, the API server turns to the other members.
+func (w *Workload) Freeze(server string) {
+	m, _ := w.Member(server)
+	w.Etcd.Freeze(m.ID)
+	if w.balancer != nil {
+		w.balancer.drop(m.ID)
+	}
+}
+
+// Crash ends a server's etcd and kubelet by accident, so that it does not count as
+// destroyed. It then marks the Node as the node controller would a minute later.
+func (w *Workload) Crash(server string) {
+	w.t.Helper()
+	w.stop(server)
+	kubetest.Eventually(w.t, func() error { return w.markUnreachable(w.t.Context(), server) })
+}
+
+// stop returns the member that the server had at that moment, if any.
+func (w *Workload) stop(server string) (plan.Member, bool) {
 	m, listed := w.Member(server)
 	w.Etcd.Kill(m.ID)
-	if s := w.server(server); s.kubelet != nil {
+	s := w.server(server)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if s.kubelet != nil {
 		_ = s.kubelet.Listener.Close()
 	}
+	return m, listed
+}
+
+// TurnOff ends a server's etcd and kubelet.
+func (w *Workload) TurnOff(server string) {
+	m, listed := w.stop(server)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if listed && m.Role == plan.Voter && !slices.Contains(w.destroyed, server) {
@@ -207,87 +260,6 @@ func (w *Workload) Destroyed() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.Clone(w.destroyed)
-}
-
-// dialPod connects to the etcd behind a pod, whose name ends with its Node's.
-func (w *Workload) dialPod(_, pod, port string) (net.Conn, error) {
-	node := strings.TrimPrefix(strings.TrimPrefix(pod, "etcd-"), "proxy-")
-	m, ok := w.Member(node)
-	if !ok || len(m.ClientURLs) == 0 || port != "2379" {
-		return nil, fmt.Errorf("dial tcp4 127.0.0.1:%s: connect: connection refused", port)
-	}
-	endpoint, err := url.Parse(m.ClientURLs[0])
-	if err != nil {
-		return nil, err
-	}
-	return net.Dial("tcp", endpoint.Host)
-}
-
-// register starts a server's kubelet, and creates its Node and pods.
-func (w *Workload) register(s *Server, m plan.Member) {
-	listener, err := net.Listen("tcp", net.JoinHostPort(s.Address, "0"))
-	check(w.t, err)
-	mux := http.NewServeMux()
-	mux.Handle(forwarder.Pattern, w.Kubelets)
-	s.kubelet = &httptest.Server{Listener: listener, TLS: &tls.Config{}, Config: &http.Server{Handler: mux, ErrorLog: log.New(io.Discard, "", 0)}}
-	s.kubelet.StartTLS()
-	w.t.Cleanup(s.kubelet.Close)
-
-	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: map[string]string{kube.ControlPlaneLabel: "true"}},
-		Spec:       corev1.NodeSpec{ProviderID: s.providerID()},
-		Status: corev1.NodeStatus{
-			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: s.Address}},
-			Conditions:      []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
-			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: int32(listener.Addr().(*net.TCPAddr).Port)}},
-			NodeInfo:        corev1.NodeSystemInfo{KubeletVersion: "v1.34.3" + map[Distro]string{K3s: "+k3s1", RKE2: "+rke2r1"}[w.distro]},
-		},
-	}
-	if w.distro != Kubeadm {
-		k3smodel.Publish(k3sfamily.Program(w.distro), node, m.Name, s.Address)
-	}
-	ctx := w.t.Context()
-	_, err = w.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
-	check(w.t, err)
-
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: "etcd-" + s.Name, Labels: map[string]string{"component": "etcd"},
-			Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "static"},
-		},
-		Spec: corev1.PodSpec{NodeName: s.Name, Containers: []corev1.Container{{
-			Name: "etcd", Image: "etcd", Command: []string{"etcd", "--name=" + m.Name, "--initial-advertise-peer-urls=" + m.PeerURLs[0]},
-		}}},
-	}
-	if w.distro == K3s {
-		pod.ObjectMeta = w.proxyPod("etcd-proxy-"+s.Name, pod.Spec)
-	}
-	pods := w.Client.CoreV1().Pods(metav1.NamespaceSystem)
-	pod, err = pods.Create(ctx, pod, metav1.CreateOptions{})
-	check(w.t, err)
-	pod.Status.Phase = corev1.PodRunning
-	_, err = pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
-	check(w.t, err)
-}
-
-// proxyPod describes a pod of the k3s provider's DaemonSet, which must exist for a drain to spare it.
-func (w *Workload) proxyPod(name string, spec corev1.PodSpec) metav1.ObjectMeta {
-	labels := map[string]string{"app": "etcd-proxy"}
-	sets := w.Client.AppsV1().DaemonSets(metav1.NamespaceSystem)
-	set, err := sets.Get(w.t.Context(), "etcd-proxy", metav1.GetOptions{})
-	if err != nil {
-		set, err = sets.Create(w.t.Context(), &appsv1.DaemonSet{
-			ObjectMeta: metav1.ObjectMeta{Name: "etcd-proxy"},
-			Spec: appsv1.DaemonSetSpec{
-				Selector: &metav1.LabelSelector{MatchLabels: labels},
-				Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: spec.Containers}},
-			},
-		}, metav1.CreateOptions{})
-		check(w.t, err)
-	}
-	return metav1.ObjectMeta{Name: name, Labels: labels, OwnerReferences: []metav1.OwnerReference{
-		*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet")),
-	}}
 }
 
 // PauseMemberController keeps the distro from acting on Nodes until resume is called.
