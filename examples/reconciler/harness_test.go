@@ -48,6 +48,15 @@ var shared = sync.OnceValues(func() (*capitest.Management, error) {
 	return m, m.StartManager()
 })
 
+// sharedWithKCP adds KCP, which leaves alone the Clusters that do not name it.
+var sharedWithKCP = sync.OnceValues(func() (*capitest.Management, error) {
+	m, err := shared()
+	if err != nil {
+		return nil, err
+	}
+	return m, m.StartKCPManager()
+})
+
 func TestMain(m *testing.M) {
 	if os.Getenv(asReconciler) != "" {
 		main()
