@@ -276,7 +276,7 @@ func (s *scene) survives(servers ...string) {
 		}
 		return err
 	})
-	check(s.t, s.writer.Verify(s.t.Context()))
+	kubetest.Eventually(s.t, func() error { return s.writer.Verify(s.t.Context()) }) // An election can fail the read.
 }
 
 // annotate sets an annotation on a server's Machine, or with "null" removes it.

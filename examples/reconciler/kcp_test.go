@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/offramp/offramp/internal/testing/kubetest"
 	"github.com/offramp/offramp/plan"
@@ -51,8 +52,9 @@ func TestKCPRemediation(t *testing.T) {
 // frozen. That one's Node and pods still say Ready.
 func (s kcpScene) deleteBesideFrozen() {
 	s.t.Helper()
-	s.Lead("cp-2")
-	s.Freeze("cp-3")
+	// Should cp-1 win an election, KCP hands leadership to the newest Machine, which must answer.
+	s.Lead("cp-3")
+	s.Freeze("cp-2")
 	s.Delete("cp-1")
 	s.Await("cp-1", "the end of its drain", atPreTerminate)
 }
@@ -67,7 +69,7 @@ func TestKCPFrozenMember(t *testing.T) {
 		t.Fatal("the hook was released although a survivor is frozen")
 	}
 
-	s.Etcd.Heal(s.member("cp-3"))
+	s.Etcd.Heal(s.member("cp-2"))
 	s.recovers(3, "cp-1")
 }
 
@@ -119,7 +121,12 @@ func TestKCPForceDeleted(t *testing.T) {
 	// The Node that is left behind must not hold up the next deletion.
 	s.Delete("cp-2")
 	s.awaitReplicas(3, "cp-2")
-	check(t, s.Client.CoreV1().Nodes().Delete(t.Context(), "cp-1", metav1.DeleteOptions{}))
+	nodes := s.Client.CoreV1().Nodes()
+	kubetest.Eventually(t, func() error {
+		_, err := nodes.Get(t.Context(), "cp-1", metav1.GetOptions{})
+		return err
+	})
+	kubetest.Eventually(t, func() error { return client.IgnoreNotFound(nodes.Delete(t.Context(), "cp-1", metav1.DeleteOptions{})) })
 	s.recovers(3)
 }
 
@@ -134,9 +141,9 @@ func TestKCPFailedJoin(t *testing.T) {
 	var joiner string
 	var learner plan.Member
 	kubetest.Eventually(t, func() error {
-		for _, server := range s.WithMembers() {
-			if m, _ := s.Member(server); m.Role == plan.Learner && m.Name == "" {
-				joiner, learner = server, m
+		for _, server := range s.Servers() {
+			if m, _ := s.Member(server.Name); m.Role == plan.Learner && m.Name == "" {
+				joiner, learner = server.Name, m
 				return nil
 			}
 		}

@@ -94,15 +94,18 @@ func newKCP(namespace, name string) *unstructured.Unstructured {
 func (k KCP) finishInit() {
 	k.t.Helper()
 	for _, s := range k.Servers() {
-		check(k.t, k.runComponents(k.t.Context(), s))
+		kubetest.Eventually(k.t, func() error { return k.runComponents(k.t.Context(), s) })
 	}
-	_, err := k.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(k.t.Context(), &corev1.ConfigMap{
+	config := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "kubeadm-config"},
 		Data: map[string]string{"ClusterConfiguration": fmt.Sprintf(
 			"apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: %s\ncontrolPlaneEndpoint: %s\n",
 			kubernetesVersion, k.Object.Spec.ControlPlaneEndpoint.String())},
-	}, metav1.CreateOptions{})
-	check(k.t, err)
+	}
+	kubetest.Eventually(k.t, func() error {
+		_, err := k.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(k.t.Context(), config, metav1.CreateOptions{})
+		return client.IgnoreAlreadyExists(err)
+	})
 }
 
 // nudge wakes KCP, which otherwise sleeps for up to 30 seconds whenever it waits.
@@ -147,7 +150,9 @@ func (k KCP) Upgrade(version string) {
 // setting that no test depends on, to see the new generation observed.
 func (k KCP) AwaitPass() {
 	k.t.Helper()
-	kcp := k.mustPatch(`{"spec":{"remediation":{"maxRetry":%d}}}`, k.mustPatch(`{}`).GetGeneration()+1000)
+	kcp := k.ControlPlane.DeepCopy()
+	check(k.t, k.api.Get(k.t.Context(), client.ObjectKeyFromObject(kcp), kcp))
+	kcp = k.mustPatch(`{"spec":{"remediation":{"maxRetry":%d}}}`, 1000+kcp.GetGeneration()) // Never the same twice.
 	generation := kcp.GetGeneration()
 	kubetest.Eventually(k.t, func() error {
 		err := k.api.Get(k.t.Context(), client.ObjectKeyFromObject(kcp), kcp)

@@ -81,7 +81,10 @@ func (c *Cluster) destroy(ctx context.Context, server string) {
 	if kept || c.api.Get(ctx, client.ObjectKeyFromObject(infra), infra) != nil || infra.GetDeletionTimestamp() == nil {
 		return
 	}
-	c.TurnOff(server)
+	// A Machine may be deleted before it has a server.
+	if slices.ContainsFunc(c.Servers(), func(s *Server) bool { return s.Name == server }) {
+		c.TurnOff(server)
+	}
 	infra.SetFinalizers(nil)
 	_ = c.api.Update(ctx, infra)
 }

@@ -121,7 +121,8 @@ func (w *Workload) start(etcdEndpoints, apiServerFlags []string) {
 
 	for _, name := range founders {
 		m, _ := w.member(func(m plan.Member) bool { return m.Name == w.memberName(name, 0) })
-		check(t, w.register(t.Context(), w.AddServer(name, etcdtest.Address(m)), m))
+		s := w.AddServer(name, etcdtest.Address(m))
+		kubetest.Eventually(t, func() error { return w.register(t.Context(), s, m) })
 	}
 	if w.distro != Kubeadm {
 		w.runMemberController()
