@@ -48,6 +48,15 @@ var shared = sync.OnceValues(func() (*capitest.Management, error) {
 	return m, m.StartManager()
 })
 
+// sharedWithKCP adds KCP, which leaves alone the Clusters that do not name it.
+var sharedWithKCP = sync.OnceValues(func() (*capitest.Management, error) {
+	m, err := shared()
+	if err != nil {
+		return nil, err
+	}
+	return m, m.StartKCPManager()
+})
+
 func TestMain(m *testing.M) {
 	if os.Getenv(asReconciler) != "" {
 		main()
@@ -267,7 +276,7 @@ func (s *scene) survives(servers ...string) {
 		}
 		return err
 	})
-	check(s.t, s.writer.Verify(s.t.Context()))
+	kubetest.Eventually(s.t, func() error { return s.writer.Verify(s.t.Context()) }) // An election can fail the read.
 }
 
 // annotate sets an annotation on a server's Machine, or with "null" removes it.
