@@ -23,8 +23,8 @@ func (r *Remover) Plan(ctx context.Context, req plan.Request) (plan.Plan, plan.S
 	return p, d.input, err
 }
 
-// Step takes a removal as far as it can go without waiting, with at most one change
-// of membership. Unless the verdict is Done, call it again after the plan's RetryAfter.
+// Step takes a removal as far as it can go without waiting, with at most one removal
+// of a member. Unless the verdict is Done, call it again after the plan's RetryAfter.
 //
 // A wait's deadline is kept in the record, so while the record cannot be reached the
 // verdict stays Wait. [Remover.Run] times that case itself.

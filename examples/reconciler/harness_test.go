@@ -96,7 +96,7 @@ func check(t testing.TB, err error) {
 // process is a running reconciler.
 type process struct {
 	*kubetest.Process
-	metrics, health string
+	metrics, health, log string
 }
 
 // launch runs a reconciler as the published ServiceAccount. The test fails if it is ever refused.
@@ -114,7 +114,7 @@ func launch(t testing.TB, m *capitest.Management, namespace string, flags ...str
 		check(t, err)
 		return "127.0.0.1:" + strconv.Itoa(port)
 	}
-	p := &process{metrics: address(), health: address()}
+	p := &process{metrics: address(), health: address(), log: log}
 	self, err := os.Executable()
 	check(t, err)
 	cmd := exec.Command(self, append([]string{
