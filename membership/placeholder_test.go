@@ -40,8 +40,10 @@ func removeAndDie(t *testing.T, c *membershiptest.Cluster) {
 		}
 	})
 	for slices.Contains(c.MemberHosts(), "cp-2") {
-		if _, err := c.Remover().Run(t.Context(), secondOfTwo); !errors.Is(err, membershiptest.ErrCrashed) {
-			t.Fatalf("the remover did not crash: %v", err)
+		r := c.Remover()
+		p, err := r.Run(t.Context(), secondOfTwo)
+		if _, alive := r.Cluster.Pods(t.Context(), "", ""); !errors.Is(alive, membershiptest.ErrCrashed) {
+			t.Fatalf("the remover did not crash: %v, %v", p, err)
 		}
 	}
 	c.Intercept(nil)

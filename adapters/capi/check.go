@@ -27,7 +27,7 @@ func (g Gate) check(c Cluster) error {
 		return misconfigured("Cluster.Object", "is nil")
 	}
 	for i := range c.Machines {
-		if m := &c.Machines[i]; g.needsLabels(c) && c.unlabelled(m) {
+		if m := &c.Machines[i]; g.needsLabels(c) && c.unlabelled(m, g.hook()) {
 			return lacksLabel(m)
 		}
 	}

@@ -59,6 +59,15 @@ func TestMisconfigurationIsAnErrorThatNamesTheField(t *testing.T) {
 	}
 }
 
+// Cluster.Deleting does not know a provider's own hook, so nothing steps such a Machine.
+func TestTheSweepNamesAHookedMachineThatLacksTheLabel(t *testing.T) {
+	w := newWorld(t, membershiptest.Kubeadm(), capi.Hook(clusterv1.PreTerminateDeleteHookAnnotationPrefix+"/own"))
+	w.reach("cp-1", atHook).Labels = nil
+	if p, err := w.gate.Sweep(t.Context(), w.cluster); !errors.Is(err, plan.ErrInvalid) || !strings.Contains(err.Error(), "cp-1 lacks the label") {
+		t.Errorf("got %v, %v", p, err)
+	}
+}
+
 func TestWhatIsMissingDoesNotPanic(t *testing.T) {
 	empty := capi.Cluster{ControlPlane: (*clusterv1.Cluster)(nil)}
 	if empty.Paused() || empty.Teardown() || capi.OfframpHook.Role(empty) != capi.Owner || capi.AdapterFor(nil) != nil || (capi.Gate{}).Adopts(t.Context(), empty) {

@@ -63,10 +63,11 @@ func (c Cluster) saidStopped(machine string) bool {
 }
 
 // unlabelled reports whether the Machine is plainly a server's, and lacks the label that says so.
-func (c Cluster) unlabelled(m *clusterv1.Machine) bool {
+func (c Cluster) unlabelled(m *clusterv1.Machine, own ...Hook) bool {
 	owner := metav1.GetControllerOfNoCopy(m)
 	ownedByControlPlane := owner != nil && owner.Kind == c.controlPlaneKind()
-	return !IsServer(m) && (ownedByControlPlane || slices.ContainsFunc(knownHooks, func(h Hook) bool { return h.Holds(m) }))
+	hooked := slices.ContainsFunc(slices.Concat(knownHooks, own), func(h Hook) bool { return h.Holds(m) })
+	return !IsServer(m) && (ownedByControlPlane || hooked)
 }
 
 // neverStarted reports whether the cluster's one server has not brought it up. Its

@@ -120,14 +120,13 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	for _, machine := range deleting {
 		result, err := gate.Step(ctx, c, machine)
 		if r.reportFailure(ctx, w, machine, "StepFailed", err); err != nil {
-			result.Verdict, result.RetryAfter = plan.Blocked, retryFailed
+			retry, stuck = min(retry, retryFailed), stuck+1
+			continue
 		}
 		if result.Release {
 			errs = append(errs, r.release(ctx, machine, result.Plan))
 		}
-		if err == nil {
-			errs = append(errs, r.report(ctx, machine, result.Plan, sweepDue))
-		}
+		errs = append(errs, r.report(ctx, machine, result.Plan, sweepDue))
 		if result.Verdict == plan.Blocked {
 			stuck++
 		}

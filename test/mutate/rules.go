@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // An edit names a rule, quotes it, and gives what stands there without it.
@@ -23,17 +24,23 @@ func always(name, condition string) edit {
 	return edit{name, condition, "(true || (" + condition + "))"}
 }
 
-// ruleTable is where the planner lists its rules by name, and namedRule matches one of them.
+// ruleTable is where the planner lists its rules by name.
 const ruleTable = "plan/rules.go"
 
-var namedRule = regexp.MustCompile(`\{"([a-z-]+)", [^{}]*\},?`)
+var (
+	ruleList  = regexp.MustCompile(`(\w+) += \[\]rule\[[^{]*\{(?:[^{}]|\{[^{}]*\})*\}`)
+	namedRule = regexp.MustCompile(`\{"([a-z-]+)", [^{}]*\},?`)
+)
 
 // namedRules takes each out of that table, so a new one needs no entry here.
 func namedRules(root string) (map[string][]edit, error) {
 	source, err := os.ReadFile(filepath.Join(root, ruleTable))
 	var edits []edit
-	for _, match := range namedRule.FindAllStringSubmatch(string(source), -1) {
-		edits = append(edits, drop(match[1], match[0]))
+	for _, list := range ruleList.FindAllStringSubmatch(string(source), -1) {
+		// The whole list is quoted, since a rule may be in several.
+		for _, r := range namedRule.FindAllStringSubmatch(list[0], -1) {
+			edits = append(edits, edit{r[1] + " in " + list[1], list[0], strings.Replace(list[0], r[0], "", 1)})
+		}
 	}
 	if err == nil && len(edits) == 0 {
 		err = errors.New(ruleTable + " names no rule")
@@ -52,14 +59,15 @@ const (
 
 // witnesses are the tests that can notice a change in each directory, or file.
 var witnesses = map[string][]suite{
-	"plan":                 {planner, proof, remover, history},
+	"plan":                 {planner, proof, remover, history, "./adapters/capi ./adapters/rancher"},
 	"membership":           {remover, proof, history},
 	"membership/redial.go": {api},
 	"membership/steps.go":  {proof, remover},
-	"membership/store.go":  {proof},
+	"membership/store.go":  {proof, remover},
 	"membership/etcd":      {"./membership/etcd", proof},
 	"internal/kube":        {api},
 	"internal/k3sfamily":   {"./internal/k3sfamily", proof},
+	"adapters/capi":        {"./adapters/capi"},
 	"adapters/kubeadm":     {"./adapters/kubeadm"},
 	"drain":                {"./drain", proof},
 }

@@ -20,7 +20,7 @@ var membershipRules = map[string][]edit{
 		{"nothing happens if the record cannot be written", "return p, false, err", "return p, true, err"},
 	},
 	"membership/steps.go": {
-		{"a removal rests on a fresh look", "d.Etcd.Remove(fresh,", "d.Etcd.Remove(ctx,"},
+		{"a removal rests on a fresh look", "observeMembers, etcdAttempt(step, d.removeMember(fresh,", "observeMembers, etcdAttempt(step, d.removeMember(ctx,"},
 		{"an annotation rests on a fresh look", "d.annotate(fresh, step)", "d.annotate(ctx, step)"},
 		{"only the observed Node is deleted", "node.Name, node.UID)", `node.Name, "")`},
 		{"a failed move is remembered until it is recorded", "return d.remember(a)", "return a"},

@@ -15,11 +15,17 @@ var observeRules = map[string][]edit{
 	},
 	"membership/store.go": {
 		{"the Lease is replaced only at its version",
-			"\tlease.ResourceVersion = string(version)\n", ""},
+			"if Version(base.GetResourceVersion()) != version {", "if false {"},
 		{"a Lease that already exists is a conflict",
 			" || apierrors.IsAlreadyExists(err)", ""},
 		{"an unreadable record is not an empty one",
-			"return record, Version(lease.ResourceVersion), err", "return record, Version(lease.ResourceVersion), errors.Unwrap(err)"},
+			"return record, Version(stored.GetResourceVersion()), err", "return record, Version(stored.GetResourceVersion()), errors.Unwrap(err)"},
+	},
+	"membership/takeover.go": {
+		{"the Lease is closed before the record moves",
+			`if unmoved || version == "" {`, "if unmoved && false {"},
+		{"a closed Lease keeps a copy",
+			"lease[kube.MovedAnnotation] = record", "_ = record"},
 	},
 	"membership/redial.go": {
 		{"a redial closes the connections",

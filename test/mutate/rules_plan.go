@@ -124,7 +124,9 @@ var planRules = map[string][]edit{
 		never("the member's alarms are disarmed", "targets || r.op.covers(a.Member)"),
 		always("no other member's alarm is disarmed", "targets || r.op.covers(a.Member)"),
 		never("the host stops before its Node is deleted", "r.hostMayRun()"),
-		never("an annotation never costs quorum", "!r.canSpare()"),
+		{"an annotation never costs quorum", "case r.Traits.RequestStopsEtcd && !r.canSpare():", "case false:"},
+		{"no owner is left to remove a member unsafely", "return !unsafe || !r.seesEtcd", "return !unsafe || true"},
+		drop("no annotation beside the placeholder", "r.guarded() || "),
 		{"a returned member goes by ID", "Learner || r.returned():", "Learner:"},
 		drop("an annotation must name the member", " || !strings.EqualFold(r.host.MemberName, r.seat.Name)"),
 		always("an acknowledgement proves nothing", "!answered"),
@@ -141,6 +143,23 @@ var planRules = map[string][]edit{
 		drop("a newer host of that name may not stop", " || r.superseded()"),
 		drop("a refused plan shows no unsafe step", "p.Steps = nil\n"),
 		never("a claim needs a time", "state.Now.IsZero()"),
+	},
+	"plan/placeholder.go": {
+		never("a server is kept out where its return would cost quorum", "r.op.notes.Placeholder || r.returnCostsQuorum()"),
+		drop("the placeholder is known by its URL", " && slices.Equal(m.PeerURLs, []string{PlaceholderURL})"),
+		{"no placeholder beside a Node without its name", "case v.someNodeLacksName(renamed):", "case false:"},
+		never("no placeholder beside a learner", "s != gone && s.Role == Learner"),
+		{"the placeholder is renewed", "return r.placeholder == 0 && !failed", "return !r.op.notes.Placeholder && r.placeholder == 0 && !failed"},
+		drop("another removal's placeholder stays", " && r.placeholderUser(r.index) == nil"),
+		{"a placeholder of another record stays", "&& recorded &&", "&& (recorded || true) &&"},
+	},
+	"plan/floating.go": {
+		drop("a fixed address does not float", " && !slices.Contains(fixed, a)"),
+		always("nor does any, if no fixed one is known", "slices.ContainsFunc(fixed, sameFamily)"),
+	},
+	"plan/linger.go": {
+		never("a host that keeps running outlasts its Machine", "!slices.ContainsFunc(inventory, h.succeededBy)"),
+		always("unless it was put to a new use", "!slices.ContainsFunc(inventory, h.succeededBy)"),
 	},
 	"plan/plan.go": {
 		never("only Proceed has a next step", "p.Verdict != Proceed"),
@@ -159,7 +178,7 @@ var planRules = map[string][]edit{
 		drop("a late acknowledgement must stand for a while", "op.notes.DoubtedUntil = r.Now.Add(lateAnswerDoubt)"),
 	},
 	"plan/sweep.go": {
-		drop("the sweep spares members that have a host", "s.hostless() && "),
+		always("the sweep spares members that have a host", "s.hostless() || s.disowned"),
 		{"the sweep waits out the grace period", "; left > 0 {", "; false {"},
 		{"the sweep spares a join in progress", "v.mayBeJoining(suspect); h != nil", "v.mayBeJoining(suspect); false"},
 		drop("finalizers stay while the member does", " || !v.memberless(h)"),
