@@ -133,7 +133,9 @@ func (r *run) review(a *actor, call membershiptest.CallKind) {
 	// A member left behind may yet be removed, so that is judged at the end.
 	violations = slices.DeleteFunc(violations, func(v membershiptest.Violation) bool { return v.Invariant == membershiptest.MemberLeftBehind })
 	r.violations += len(violations)
-	returned := lost && call == membershiptest.StopHost && slices.ContainsFunc(before, func(m plan.Member) bool {
+	// A return is excused only beside a voter that is down, when etcd takes no placeholder.
+	voterDown := slices.ContainsFunc(before, func(m plan.Member) bool { return m.Role == plan.Voter && !works(m) })
+	returned := lost && voterDown && call == membershiptest.StopHost && slices.ContainsFunc(before, func(m plan.Member) bool {
 		now, _ := find(after, m.ID)
 		return works(m) && !works(now) && r.joined[m.ID] > a.sawEvents
 	})
