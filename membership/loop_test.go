@@ -181,9 +181,9 @@ func TestAServerThatReturnsDuringASlowWriteIsNotStoppedAsAVoter(t *testing.T) {
 	var stalled bool
 	c.Intercept(func(call membershiptest.Call) {
 		// Only the write that precedes the stop is slow.
-		if call.Kind == membershiptest.SaveRecord && !stalled && len(c.Record().Operations) > 0 && c.Record().Operations[0].Gone() {
+		if call.Kind == membershiptest.SaveRecord && !stalled && !slices.Contains(c.MemberHosts(), "cp-2") {
 			stalled = true
-			c.Advance(30 * time.Second)
+			c.Advance(6 * time.Minute) // It outlasts the placeholder.
 		}
 	})
 	run(t.Context(), t, c.Remover(), "cp-2", plan.Done, plan.Removed)

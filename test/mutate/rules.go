@@ -59,17 +59,18 @@ const (
 
 // witnesses are the tests that can notice a change in each directory, or file.
 var witnesses = map[string][]suite{
-	"plan":                 {planner, proof, remover, history, "./adapters/capi ./adapters/rancher"},
-	"membership":           {remover, proof, history},
-	"membership/redial.go": {api},
-	"membership/steps.go":  {proof, remover},
-	"membership/store.go":  {proof, remover},
-	"membership/etcd":      {"./membership/etcd", proof},
-	"internal/kube":        {api},
-	"internal/k3sfamily":   {"./internal/k3sfamily", proof},
-	"adapters/capi":        {"./adapters/capi"},
-	"adapters/kubeadm":     {"./adapters/kubeadm"},
-	"drain":                {"./drain", proof},
+	"plan":                   {planner, proof, remover, history, "./adapters/capi ./adapters/rancher"},
+	"membership":             {remover, proof, history},
+	"membership/redial.go":   {api},
+	"membership/steps.go":    {proof, remover},
+	"membership/store.go":    {proof, remover},
+	"membership/takeover.go": {"./membership -tags e2e -run TestE2E/.*takes_over"},
+	"membership/etcd":        {"./membership/etcd", proof},
+	"internal/kube":          {api},
+	"internal/k3sfamily":     {"./internal/k3sfamily", proof},
+	"adapters/capi":          {"./adapters/capi"},
+	"adapters/kubeadm":       {"./adapters/kubeadm"},
+	"drain":                  {"./drain", proof},
 }
 
 func allRules(root string) (rules []rule, _ error) {

@@ -40,8 +40,7 @@ var otherRules = map[string][]edit{
 	"membership/etcd/peers.go": {
 		{"a peer that sends nothing is out of contact",
 			"case look > 0:", "case look > 1:"},
-		{"a peer that sends something is in contact",
-			"later.received[id] != first.received[id]", "false"},
+		never("a peer that sends something is in contact", "later.received[id] != first.received[id]"),
 	},
 	"membership/etcd/metrics.go": {
 		{"an error page is no metrics",
