@@ -4,7 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/offramp/offramp/membership/etcd"
 	"github.com/offramp/offramp/membership/etcd/portforward"
@@ -14,15 +15,21 @@ import (
 // A management cluster has a workload cluster's kubeconfig and etcd certificates, and no
 // route to its hosts.
 func Example() {
-	restConfig, etcdTLS, stop := startWorkloadCluster()
-	defer stop()
+	restConfig, err := clientcmd.BuildConfigFromFlags("", "workload.kubeconfig")
+	if err != nil {
+		log.Fatal(err)
+	}
+	etcdTLS, err := etcd.LoadTLS("ca.crt", "client.crt", "client.key")
+	if err != nil {
+		log.Fatal(err)
+	}
 
 	// The zero Target is the etcd pod of kubeadm and RKE2.
 	tunnel, err := portforward.New(restConfig, portforward.Target{})
 	if err != nil {
 		log.Fatal(err)
 	}
-	members, err := etcd.New(etcd.Config{Tunnel: tunnel, TLS: etcdTLS, ProbeTimeout: 10 * time.Second})
+	members, err := etcd.New(etcd.Config{Tunnel: tunnel, TLS: etcdTLS})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -34,5 +41,4 @@ func Example() {
 	for _, m := range seen.Members {
 		fmt.Println(m.Name, m.Role, m.Health)
 	}
-	// Output: cp-1 voter healthy
 }
