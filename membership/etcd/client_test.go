@@ -289,7 +289,15 @@ func testClientV3(t *testing.T) {
 	defer own.Close()
 	c.Kill(c.ID("cp-4"))
 	client, dead := connect(t, etcd.Config{Client: own}), c.ID("cp-4")
-	observe(t, client, etcd.Hints{}, "healthy healthy healthy unreachable")
+	// From 3.7 on the client does not block. A refusal through its dialer leaves the health unknown.
+	kubetest.Eventually(t, func() error {
+		seen := client.Observe(t.Context(), etcd.Hints{})
+		wrong := func(m plan.Member) bool { return (m.Health == plan.Healthy) == (m.ID == dead) }
+		if len(seen.Members) != 4 || slices.ContainsFunc(seen.Members, wrong) {
+			return fmt.Errorf("saw %+v", seen)
+		}
+		return nil
+	})
 	kubetest.Eventually(t, func() error { return client.Remove(t.Context(), c.ID("cp-1"), dead) })
 	must(t, client.Close())
 	if list, err := own.MemberList(t.Context()); err != nil || len(list.Members) != 3 {
