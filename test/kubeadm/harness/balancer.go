@@ -80,7 +80,7 @@ func (b *Balancer) add(h *Host) {
 // failures in a row to count, so that a busy machine moves no traffic.
 func (b *Balancer) check(h *Host, client rest.Interface) {
 	defer b.setReady(h, false)
-	for failedBefore := true; ; {
+	for failedBefore := true; !h.isStopped(); time.Sleep(time.Second) {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		failed := client.Get().AbsPath("/readyz").Do(ctx).Error() != nil
 		cancel()
@@ -88,11 +88,6 @@ func (b *Balancer) check(h *Host, client rest.Interface) {
 			b.setReady(h, !failed)
 		}
 		failedBefore = failed
-		select {
-		case <-h.init.Exited():
-			return
-		case <-time.After(time.Second):
-		}
 	}
 }
 

@@ -5,15 +5,13 @@ package harness
 import (
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
-	"os/signal"
 	"path/filepath"
+	"strconv"
 	"syscall"
-	"time"
 )
-
-// bootedFile appears on a host once its mounts are in place.
-const bootedFile = "/run/booted"
 
 // kubeletSysctls are machine-wide, and the kubelet will not run with other values.
 // It is shown plain files in their place.
@@ -26,65 +24,86 @@ var kubeletSysctls = map[string]string{
 	"vm/panic_on_oom":           "0",
 }
 
-// boot is process 1 of a host. It gives the host files of its own, and then only
-// collects orphans.
-func boot(name string) error {
-	if os.Getpid() != 1 {
-		return errors.New("a host must be process 1 of new namespaces")
+// boot is process 1 of a host. It gives the host files of its own, and then becomes systemd.
+func boot(number string) error {
+	n, err := strconv.Atoi(number)
+	if err != nil || os.Getpid() != 1 {
+		return errors.New("a host must have a number, and be process 1 of new namespaces")
 	}
-	signal.Ignore(syscall.SIGCHLD) // The kernel then reaps for us.
-	if err := syscall.Sethostname([]byte(name)); err != nil {
+	h := newHost(n)
+	if err := syscall.Sethostname([]byte(h.Name)); err != nil {
 		return err
 	}
-	if err := mountFiles(name); err != nil {
-		return err
-	}
-	if err := mountKernel(); err != nil {
-		return err
+	for _, step := range []func() error{h.mountFiles, mountKernel, mountDevices, installUnits} {
+		if err := step(); err != nil {
+			return err
+		}
 	}
 	// The kubelet and containerd pass mounts on to containers.
 	if err := mountAll(mount{target: "/", flags: syscall.MS_SHARED | syscall.MS_REC}); err != nil {
 		return err
 	}
-	if err := writeFile(bootedFile, nil); err != nil {
+	// The hub closes this once the host has its address.
+	if _, err := io.Copy(io.Discard, os.Stdin); err != nil {
 		return err
 	}
-	for {
-		time.Sleep(time.Hour)
-	}
+	return becomeSystemd()
 }
 
 // mountFiles puts all that a host writes into memory, and makes the machine's root read-only.
-func mountFiles(name string) error {
+func (h *Host) mountFiles() error {
+	_, err := os.Stat(h.disk())
+	firstBoot := errors.Is(err, fs.ErrNotExist)
+	logs, state := filepath.Join(logDir, h.Name), h.disk()+"/var/lib"
 	// The working directory keeps the hub's folder in reach once /run is covered.
-	logs := filepath.Join(logDir, name)
-	if err := errors.Join(os.MkdirAll(logs, 0o755), os.Chdir(sharedDir)); err != nil {
-		return err
-	}
-	err := mountAll(readOnly("/"), tmpfs("/run"), bind(".", sharedDir), bind(logs, "/var/log"), tmpfs("/var/lib"), tmpfs("/opt"), tmpfs("/tmp"))
-	if err != nil {
-		return err
-	}
+	errs := []error{os.MkdirAll(logs, 0o755), os.MkdirAll(state, 0o755), os.Chdir(sharedDir)}
+	mounts := []mount{readOnly("/"), bind(logs, "/var/log"), bind(state, "/var/lib")}
 	for _, dir := range []string{"/etc", "/usr/libexec"} {
-		upper, work := "/run/upper"+dir, "/run/work"+dir
-		if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755)); err != nil {
-			return err
-		}
-		if err := mountAll(mount{"overlay", dir, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", dir, upper, work)}); err != nil {
-			return err
-		}
+		upper, work := h.disk()+"/upper"+dir, h.disk()+"/work"+dir
+		errs = append(errs, os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755))
+		mounts = append(mounts, mount{"overlay", dir, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", dir, upper, work)})
 	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	if err := mountAll(append(mounts, tmpfs("/run"), bind(".", sharedDir), tmpfs("/opt"), tmpfs("/tmp"))...); err != nil || !firstBoot {
+		return err
+	}
+	return h.configure()
+}
+
+// configure fills in the /etc of a new host.
+func (h *Host) configure() error {
 	// The machine may be a node itself, and its files may be links that lead out of the overlay.
-	for _, path := range []string{"cni", "containerd", "kubernetes", "hosts", "machine-id", "resolv.conf"} {
+	for _, path := range []string{"cni", "containerd", "kubernetes", "systemd", "hostname", "hosts", "machine-id", "resolv.conf"} {
 		if err := os.RemoveAll("/etc/" + path); err != nil {
 			return err
 		}
 	}
 	return errors.Join(
 		os.MkdirAll("/etc/kubernetes/manifests", 0o755),
+		writeFile("/etc/hostname", []byte(h.Name+"\n")),
 		writeFile("/etc/hosts", []byte("127.0.0.1 localhost\n")),
-		writeFile("/etc/machine-id", fmt.Appendf(nil, "%032x\n", name)),
-		writeFile("/etc/resolv.conf", nil))
+		writeFile("/etc/machine-id", fmt.Appendf(nil, "%032x\n", h.Name)),
+		writeFile("/etc/resolv.conf", nil),
+		render("/etc/containerd/config.toml", "containerd.toml", struct{ Image, CNIDir string }{Image, cniDir}),
+		render("/etc/cni/net.d/pods.conflist", "pods.conflist", struct{ Number int }{h.number}),
+		enableServices())
+}
+
+// mountDevices leaves a host none of the machine's disks or consoles, nor its kernel's log.
+func mountDevices() error {
+	const dev = "/run/dev"
+	mounts := []mount{tmpfs(dev), tmpfs(dev + "/shm"), {"devpts", dev + "/pts", "devpts", 0, "newinstance,ptmxmode=666"}}
+	for _, name := range []string{"full", "null", "random", "tty", "urandom", "zero"} {
+		mounts = append(mounts, bind("/dev/"+name, dev+"/"+name))
+	}
+	if err := mountAll(append(mounts, mount{source: dev, target: "/dev", flags: syscall.MS_MOVE})...); err != nil {
+		return err
+	}
+	// The kubelet must be able to open /dev/kmsg, and systemd writes there, from the top at each boot.
+	const log = "/var/log/systemd.log"
+	return errors.Join(os.Symlink("pts/ptmx", "/dev/ptmx"), writeFile(log, nil), os.Symlink(log, "/dev/kmsg"))
 }
 
 // mountKernel leaves a host able to change only its own cgroups and network settings.

@@ -52,7 +52,7 @@ type Cluster struct {
 
 // Start runs kubeadm init on a new host.
 func Start(ctx context.Context) (_ *Cluster, err error) {
-	h, err := startHost(ctx)
+	h, err := StartHost(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,6 @@ func Start(ctx context.Context) (_ *Cluster, err error) {
 
 func (c *Cluster) initialise(ctx context.Context, h *Host) (err error) {
 	c.Balancer.add(h)
-	go h.superviseKubelet()
 	if err := h.kubeadm(ctx, "init", kubetest.Patience); err != nil {
 		return err
 	}
@@ -92,7 +91,6 @@ func (c *Cluster) Join(ctx context.Context) (*Host, error) {
 		return nil, err
 	}
 	c.hosts = append(c.hosts, h)
-	go h.superviseKubelet()
 	if err := h.kubeadm(ctx, "join", kubetest.Patience); err != nil {
 		return nil, err
 	}
@@ -108,11 +106,15 @@ func (c *Cluster) JoinWithoutKubelet(ctx context.Context, etcdTimeout time.Durat
 	if err != nil {
 		return nil, err
 	}
-	return h, errors.Join(h.kubeadm(ctx, "join", etcdTimeout), h.Stop())
+	// kubeadm only warns that it cannot start the kubelet.
+	if _, err = output(h.Command(ctx, "systemctl", "mask", "--now", "kubelet")); err == nil {
+		err = h.kubeadm(ctx, "join", etcdTimeout)
+	}
+	return h, errors.Join(err, h.Stop())
 }
 
 func (c *Cluster) prepare(ctx context.Context) (*Host, error) {
-	h, err := startHost(ctx)
+	h, err := StartHost(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -130,16 +132,9 @@ func (c *Cluster) startChecks(h *Host) error {
 	return err
 }
 
-// Hosts returns the hosts that have joined and still run, the oldest first.
+// Hosts returns the hosts that have joined and have not been stopped, the oldest first.
 func (c *Cluster) Hosts() []*Host {
-	return slices.DeleteFunc(slices.Clone(c.hosts), func(h *Host) bool {
-		select {
-		case <-h.init.Exited():
-			return true
-		default:
-			return false
-		}
-	})
+	return slices.DeleteFunc(slices.Clone(c.hosts), (*Host).isStopped)
 }
 
 // ConfigFor returns the administrator's configuration for the API server of one host.
@@ -235,7 +230,7 @@ func copyFiles(from, to string, names []string) error {
 		if err != nil {
 			return err
 		}
-		if err := writeFile(to+"/"+name, data); err != nil {
+		if err := errors.Join(writeFile(to+"/"+name, data), os.Chmod(to+"/"+name, 0o600)); err != nil {
 			return err
 		}
 	}

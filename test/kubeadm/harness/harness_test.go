@@ -18,21 +18,29 @@ import (
 	"github.com/offramp/offramp/internal/testing/kubetest"
 )
 
-// victimVariable makes this test binary the one that gets killed. Otherwise it stays
+// hubVariable makes this test binary run its tests in a hub. Otherwise it stays
 // outside the namespaces, to see what the machine sees.
-const victimVariable = "OFFRAMP_KUBEADM_VICTIM"
+const hubVariable = "OFFRAMP_KUBEADM_IN_HUB"
 
 func TestMain(m *testing.M) {
-	if os.Getenv(victimVariable) != "" || role(os.Args[0]) == hostRole {
+	if os.Getenv(hubVariable) != "" || role(os.Args[0]) == hostRole {
 		Main(m)
 	}
 	os.Exit(m.Run())
 }
 
+// againInHub returns the command that runs this one test in a hub.
+func againInHub(t *testing.T) *exec.Cmd {
+	launcher := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	launcher.Env = append(os.Environ(), hubVariable+"=1")
+	launcher.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	return launcher
+}
+
 func TestMissingPackagesAreNamed(t *testing.T) {
 	dir := t.TempDir()
 	// iproute2 also has a program called bridge.
-	for _, name := range []string{"bridge", "ip", "iptables", "nsenter", "containerd"} {
+	for _, name := range []string{"bridge", "ip", "iptables", "nsenter", "containerd", "systemctl"} {
 		if err := os.WriteFile(filepath.Join(dir, name), nil, 0o755); err != nil {
 			t.Fatal(err)
 		}
@@ -47,9 +55,8 @@ func TestNothingOutlivesAKilledTest(t *testing.T) {
 		runContainerForEver(t)
 	}
 	before := machine(t)
-	launcher := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-	launcher.Env, launcher.Stderr = append(os.Environ(), victimVariable+"=1"), os.Stderr
-	launcher.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	launcher := againInHub(t)
+	launcher.Stderr = os.Stderr
 	out, err := launcher.StdoutPipe()
 	if err != nil {
 		t.Fatal(err)
@@ -90,7 +97,7 @@ func TestNothingOutlivesAKilledTest(t *testing.T) {
 }
 
 func runContainerForEver(t *testing.T) {
-	h, err := startHost(t.Context())
+	h, err := StartHost(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -98,13 +105,14 @@ func runContainerForEver(t *testing.T) {
 		t.Fatal(err)
 	}
 	fmt.Println("running in", hub.cgroup)
-	<-h.init.Exited()
+	<-h.up.Load().init.Exited()
 	t.Fatal("the host has stopped")
 }
 
 // machine describes what a host must not change.
 func machine(t *testing.T) string {
-	paths := []string{"/proc/self/mountinfo", "/proc/net/route", "/proc/sys/kernel/hostname", "/etc/hosts", "/etc/resolv.conf"}
+	paths := []string{"/proc/self/mountinfo", "/proc/net/route", "/proc/sys/kernel/hostname", "/etc/hosts", "/etc/resolv.conf",
+		"/proc/sys/kernel/core_pattern", "/proc/sys/fs/file-max", "/proc/sys/fs/nr_open"}
 	for key := range kubeletSysctls {
 		paths = append(paths, "/proc/sys/"+key)
 	}
@@ -117,7 +125,8 @@ func machine(t *testing.T) string {
 		}
 		all.Write(data)
 	}
-	for _, path := range []string{sharedDir, "/etc/kubernetes", "/run/containerd", "/var/lib/containerd", "/opt/containerd"} {
+	for _, path := range []string{sharedDir, "/etc/kubernetes", "/run/containerd", "/var/lib/containerd", "/opt/containerd",
+		"/run/systemd/private", "/dev/char", adminDir + "/multi-user.target.wants/kubelet.service"} {
 		_, err := os.Stat(path)
 		fmt.Fprintln(&all, path, err)
 	}

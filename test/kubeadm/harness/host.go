@@ -9,17 +9,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
-	"strings"
-	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
-
-	"github.com/offramp/offramp/internal/testing/kubetest"
 )
+
+// namespaces are nsenter's flags for all that a host has of its own.
+var namespaces = []string{"--pid", "--net", "--mount", "--uts", "--ipc", "--cgroup"}
 
 // Host is one machine on the hub's bridge.
 type Host struct {
@@ -27,147 +24,60 @@ type Host struct {
 	Name    string
 	Address string
 
-	number int
-	cgroup *os.File
-	init   *kubetest.Process
-	// Stop cuts the host's link and then kills all that runs on it, as a power cut
-	// does: no peer is told. It may be called twice.
-	Stop func() error
+	number  int
+	up      atomic.Pointer[uptime]
+	stopped atomic.Bool
 }
 
 var hostsMade atomic.Int32
 
-// startHost boots a host with a new name and address, and starts containerd on it.
-func startHost(ctx context.Context) (_ *Host, err error) {
+func newHost(number int) *Host {
+	return &Host{Name: fmt.Sprint("cp", number), Address: fmt.Sprint(subnet, 10+number), number: number}
+}
+
+// StartHost boots a host with a new name and address, which is in no cluster. Its
+// containerd runs and has the images. Its kubelet keeps failing until kubeadm configures it.
+func StartHost(ctx context.Context) (*Host, error) {
 	if hub.cgroup == "" {
 		return nil, errors.New("TestMain must call harness.Main")
 	}
-	n := int(hostsMade.Add(1))
-	h := &Host{Name: fmt.Sprint("cp", n), Address: fmt.Sprint(subnet, 10+n), number: n}
-	cgroup := filepath.Join(hub.cgroup, h.Name)
-	if err := os.Mkdir(cgroup, 0o755); err != nil {
+	h := newHost(int(hostsMade.Add(1)))
+	if err := h.powerOn(ctx); err != nil {
 		return nil, err
 	}
-	if h.cgroup, err = os.Open(cgroup); err != nil {
-		return nil, err
+	if _, err := output(h.Command(ctx, "ctr", "--namespace", "k8s.io", "images", "import", imagesFile)); err != nil {
+		return nil, errors.Join(err, h.Stop())
 	}
-	first := hostRole.command(h.Name)
-	first.SysProcAttr = h.inCgroup()
-	first.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS |
-		syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC | syscall.CLONE_NEWCGROUP
-	if h.init, err = kubetest.StartProcess(first, h.log("init")); err != nil {
-		return nil, err
-	}
-	h.Stop = sync.OnceValue(func() error {
-		err := ip(exec.Command("ip"), "link delete "+h.Name)
-		h.init.Stop()
-		return err
-	})
-	defer func() {
-		if err != nil {
-			h.init.Stop()
-		}
-	}()
+	return h, nil
+}
 
-	if err := h.awaitFile(ctx, h.init, bootedFile); err != nil {
-		return nil, err
-	}
-	err = ip(exec.Command("ip"),
-		fmt.Sprintf("link add %s type veth peer name eth0 netns %d", h.Name, h.init.Pid()),
-		fmt.Sprintf("link set %s master %s up", h.Name, bridge))
-	if err != nil {
-		return nil, err
-	}
-	if err := ip(h.Command(ctx, "ip"), "link set lo up", "address add "+h.Address+"/24 dev eth0", "link set eth0 up"); err != nil {
-		return nil, err
-	}
-	return h, h.startContainerd(ctx)
+// Stop destroys the host. It begins with a power cut: no peer is told. It may be called twice.
+func (h *Host) Stop() error {
+	h.stopped.Store(true)
+	return errors.Join(h.up.Load().cutPower(), os.RemoveAll(h.disk()))
 }
 
 // Command returns a command that runs as root on the host, in a bare environment.
-// kubectl and offramp are on its PATH.
+// kubectl, etcdctl and offramp are on its PATH.
 func (h *Host) Command(ctx context.Context, args ...string) *exec.Cmd {
-	enter := []string{"--target", strconv.Itoa(h.init.Pid()), "--pid", "--net", "--mount", "--uts", "--ipc", "--cgroup"}
-	cmd := exec.CommandContext(ctx, "nsenter", append(enter, args...)...)
+	up := h.up.Load()
+	cmd := exec.CommandContext(ctx, "nsenter", slices.Concat([]string{"--target", strconv.Itoa(up.init.Pid())}, namespaces, args)...)
 	// Cancelling kills only nsenter. What it started lives on until the host stops.
-	cmd.SysProcAttr, cmd.WaitDelay = h.inCgroup(), time.Second
+	cmd.SysProcAttr, cmd.WaitDelay = up.inCgroup(), time.Second
 	return cmd
 }
 
 // Server returns the URL of the host's own API server.
 func (h *Host) Server() string { return "https://" + h.Address + apiPort }
 
-func (h *Host) inCgroup() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(h.cgroup.Fd())}
-}
+func (h *Host) isStopped() bool { return h.stopped.Load() }
 
 // file returns the path by which the hub reaches a file of the host.
-func (h *Host) file(path string) string { return fmt.Sprintf("/proc/%d/root%s", h.init.Pid(), path) }
+func (h *Host) file(path string) string {
+	return fmt.Sprintf("/proc/%d/root%s", h.up.Load().init.Pid(), path)
+}
+
+// disk is the hub's folder for what the host keeps through a power cut.
+func (h *Host) disk() string { return filepath.Join("/run/disks", h.Name) }
 
 func (h *Host) log(program string) string { return filepath.Join(logDir, h.Name+"-"+program+".log") }
-
-// awaitFile waits for a process to make a file on the host.
-func (h *Host) awaitFile(ctx context.Context, maker *kubetest.Process, path string) error {
-	err := wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, kubetest.Patience, true, func(context.Context) (bool, error) {
-		select {
-		case <-maker.Exited():
-			return false, errors.New("the process has ended")
-		default:
-			_, err := os.Stat(h.file(path))
-			return err == nil, nil
-		}
-	})
-	if err != nil {
-		return fmt.Errorf("waiting for %s on %s: %w\n%s", path, h.Name, err, maker.Tail())
-	}
-	return nil
-}
-
-func (h *Host) startContainerd(ctx context.Context) error {
-	err := errors.Join(
-		render(h.file("/etc/containerd/config.toml"), "containerd.toml", struct{ Image, CNIDir string }{Image, cniDir}),
-		render(h.file("/etc/cni/net.d/pods.conflist"), "pods.conflist", struct{ Number int }{h.number}))
-	if err != nil {
-		return err
-	}
-	containerd, err := kubetest.StartProcess(h.Command(context.Background(), "containerd"), h.log("containerd"))
-	if err != nil {
-		return err
-	}
-	if err := h.awaitFile(ctx, containerd, "/run/containerd/containerd.sock"); err != nil {
-		return err
-	}
-	_, err = output(h.Command(ctx, "ctr", "--namespace", "k8s.io", "images", "import", imagesFile))
-	return err
-}
-
-// superviseKubelet stands in for the kubelet's systemd unit until the host stops: it
-// runs the kubelet whenever kubeadm has written what that needs.
-func (h *Host) superviseKubelet() {
-	const (
-		config     = "/var/lib/kubelet/config.yaml"
-		kubeconfig = "/etc/kubernetes/kubelet.conf"
-		bootstrap  = "/etc/kubernetes/bootstrap-kubelet.conf"
-	)
-	exists := func(path string) bool {
-		_, err := os.Stat(h.file(path))
-		return err == nil
-	}
-	for {
-		select {
-		case <-h.init.Exited():
-			return
-		case <-time.After(200 * time.Millisecond):
-		}
-		// The file reads KUBELET_KUBEADM_ARGS="FLAG FLAG".
-		env, _ := os.ReadFile(h.file("/var/lib/kubelet/kubeadm-flags.env"))
-		quoted := strings.Split(string(env), `"`)
-		if len(quoted) < 3 || !exists(config) || !exists(kubeconfig) && !exists(bootstrap) {
-			continue
-		}
-		args := append([]string{"kubelet", "--config", config, "--kubeconfig", kubeconfig, "--bootstrap-kubeconfig", bootstrap}, strings.Fields(quoted[1])...)
-		if kubelet, err := kubetest.StartProcess(h.Command(context.Background(), args...), h.log("kubelet")); err == nil {
-			<-kubelet.Exited()
-		}
-	}
-}

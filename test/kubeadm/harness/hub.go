@@ -21,6 +21,8 @@ const (
 	imagesFile = sharedDir + "/images.tar"
 )
 
+const hubPath = binDir + ":" + systemPath
+
 const (
 	bridge     = "hub0"
 	subnet     = "172.30.0."
@@ -34,8 +36,9 @@ var hub struct {
 	version string
 }
 
-// enterHub furnishes the hub's namespaces. From then on the PATH leads to kubectl and
-// offramp, and nothing of the caller's kubeconfig or proxies is left in the environment.
+// enterHub furnishes the hub's namespaces. From then on the PATH leads to kubectl,
+// etcdctl, offramp and [OnHost], and nothing of the caller's kubeconfig or proxies is left
+// in the environment.
 func enterHub() error {
 	if os.Getpid() != 1 {
 		return errors.New("the hub must be process 1 of new namespaces")
@@ -63,7 +66,7 @@ func enterHub() error {
 
 	cgroup := os.Getenv(cgroupVariable)
 	os.Clearenv()
-	if err := errors.Join(os.Setenv("PATH", binDir+":"+systemPath), os.Setenv("HOME", "/run"), os.Setenv("TMPDIR", "/run")); err != nil {
+	if err := errors.Join(os.Setenv("PATH", hubPath), os.Setenv("HOME", "/run"), os.Setenv("TMPDIR", "/run")); err != nil {
 		return err
 	}
 	version, err := output(exec.Command("kubeadm", "version", "--output", "short"))
@@ -71,7 +74,7 @@ func enterHub() error {
 		return err
 	}
 	hub.cgroup, hub.version = cgroup, strings.TrimSpace(version)
-	if err := errors.Join(writeImages(), writePatches()); err != nil {
+	if err := errors.Join(writeImages(), writePatches(), installOnHost()); err != nil {
 		return err
 	}
 	return ip(exec.Command("ip"),
@@ -133,5 +136,5 @@ func writeFile(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(path, data, 0o600)
+	return os.WriteFile(path, data, 0o644)
 }

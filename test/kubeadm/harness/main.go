@@ -1,22 +1,24 @@
 //go:build kubeadm && linux
 
-// Package harness runs real kubeadm control planes (kubelet, containerd, stacked
-// etcd) in Linux namespaces. It needs root, but no registry, systemd or network.
+// Package harness runs real kubeadm control planes (systemd, kubelet, containerd,
+// stacked etcd) in Linux namespaces. It needs root, but no registry or network. systemd
+// must be installed, but need not run the machine.
 //
 // The test binary runs itself in four roles, each the child of the one before:
 //
 //	launcher  what "go test" starts; it only waits
 //	keeper    outlives the launcher, to end the hub and remove the cgroups
 //	hub       runs the tests, as process 1 of new PID, mount and network namespaces
-//	host      process 1 of one machine, in namespaces nested in the hub's
+//	host      process 1 of one machine, in namespaces nested in the hub's; it becomes systemd
 //
 // When the hub ends the kernel ends every process below it, and with them go all
 // mounts, links and files. The hub has no route out.
 //
-// Logs are lost with the rest, unless $OFFRAMP_LOGS names a folder for them.
+// Logs are lost with the rest, unless $OFFRAMP_LOGS names a folder for them. Each
+// service of a host writes to /var/log/NAME.log, which is HOST/NAME.log there.
 //
-// There is no kube-proxy, DNS, pod traffic between hosts, volume or resource limit,
-// and etcd's data is in memory.
+// There is no kube-proxy, DNS, pod traffic between hosts, volume, resource limit,
+// journal or D-Bus daemon, and etcd's data is in memory.
 package harness
 
 import (

@@ -27,6 +27,7 @@ var debianPackages = map[string]string{
 	"iproute2":                    "ip",
 	"iptables":                    "iptables",
 	"runc":                        "runc",
+	"systemd":                     "systemctl",
 	"util-linux":                  "nsenter",
 }
 
@@ -44,7 +45,7 @@ func findPrograms() (map[string]string, error) {
 		problems = append(problems, fmt.Errorf("packages are missing; run: apt-get install %s", strings.Join(missing, " ")))
 	}
 	programs := map[string]string{}
-	for _, name := range append([]string{"kubeadm", "kubectl", "kubelet", "offramp"}, staticPods...) {
+	for _, name := range append([]string{"etcdctl", "kubeadm", "kubectl", "kubelet", "offramp"}, staticPods...) {
 		path, err := findProgram(name)
 		programs[name], problems = path, append(problems, err)
 	}
@@ -55,6 +56,8 @@ func findProgram(name string) (string, error) {
 	switch name {
 	case "etcd":
 		return tool.Find("etcd-3.6")
+	case "etcdctl":
+		return tool.Find(name)
 	case "offramp":
 		if path := os.Getenv("OFFRAMP_BIN"); path != "" {
 			return exec.LookPath(path)
