@@ -151,14 +151,22 @@ func (c *Cluster) Client(h *Host) (kubernetes.Interface, error) { return kube.Cl
 // pods Ready.
 func (c *Cluster) AwaitReady(ctx context.Context) error {
 	for _, h := range c.Hosts() {
-		var last error
-		err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, kubetest.Patience, true, func(ctx context.Context) (bool, error) {
-			last = c.ready(ctx, h)
-			return last == nil, nil
-		})
-		if err != nil {
-			return fmt.Errorf("waiting for %s: %w", h.Name, errors.Join(err, last))
+		if err := eventually(ctx, h.Name, func(ctx context.Context) error { return c.ready(ctx, h) }); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+// eventually repeats a check until it passes.
+func eventually(ctx context.Context, awaited string, check func(context.Context) error) error {
+	var last error
+	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, kubetest.Patience, true, func(ctx context.Context) (bool, error) {
+		last = check(ctx)
+		return last == nil, nil
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for %s: %w", awaited, errors.Join(err, last))
 	}
 	return nil
 }
