@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -24,8 +25,6 @@ import (
 
 // elected are the static pods that work only while they hold the Lease of the same name.
 var elected = []string{"kube-controller-manager", "kube-scheduler"}
-
-const restartAnnotation = "offramp.invalid/restarted"
 
 func holder(lease *coordinationv1.Lease) string {
 	if lease.Spec.HolderIdentity == nil {
@@ -61,10 +60,9 @@ func (c *Cluster) giveLease(ctx context.Context, client kubernetes.Interface, h 
 		return err
 	}
 	rivals := slices.DeleteFunc(c.Hosts(), func(other *Host) bool { return other == h })
-	stamp := time.Now().Format(time.RFC3339Nano)
 	var restorers []func() error
 	for _, rival := range rivals {
-		restore, err := rival.suspend(program, stamp)
+		restore, err := rival.suspend(program)
 		if err != nil {
 			return err
 		}
@@ -85,21 +83,23 @@ func (c *Cluster) giveLease(ctx context.Context, client kubernetes.Interface, h 
 		}
 		return errors.Join(errors.New("it has not taken it"), err)
 	})
+	// A kubelet that has not finished with the old pod puts the new one off for over 10 s.
+	// This makes that rarer.
+	err = errors.Join(err, awaitMirrors(ctx, client, program, rivals, "gone", func(_ *corev1.Pod, err error) bool { return apierrors.IsNotFound(err) }))
 	for _, restore := range restorers {
 		err = errors.Join(err, restore())
 	}
 	if err != nil {
 		return err
 	}
+	return awaitMirrors(ctx, client, program, rivals, "Ready", func(pod *corev1.Pod, err error) bool { return err == nil && kubetest.Healthy(pod) })
+}
 
-	return eventually(ctx, "the standbys of "+program, func(ctx context.Context) error {
-		for _, rival := range rivals {
-			pod, err := client.CoreV1().Pods(metav1.NamespaceSystem).Get(ctx, program+"-"+rival.Name, metav1.GetOptions{})
-			if err != nil {
-				return err
-			}
-			if pod.Annotations[restartAnnotation] != stamp || !kubetest.Healthy(pod) {
-				return fmt.Errorf("pod %s is not back", pod.Name)
+func awaitMirrors(ctx context.Context, client kubernetes.Interface, program string, hosts []*Host, state string, reached func(*corev1.Pod, error) bool) error {
+	return eventually(ctx, "the mirror pods of "+program, func(ctx context.Context) error {
+		for _, h := range hosts {
+			if pod, err := client.CoreV1().Pods(metav1.NamespaceSystem).Get(ctx, program+"-"+h.Name, metav1.GetOptions{}); !reached(pod, err) {
+				return errors.Join(fmt.Errorf("the one on %s is not %s", h.Name, state), err)
 			}
 		}
 		return nil
@@ -108,7 +108,7 @@ func (c *Cluster) giveLease(ctx context.Context, client kubernetes.Interface, h 
 
 // suspend takes a static pod's manifest away. It comes back with a stamp that makes it a
 // new pod, which the kubelet starts with no back-off.
-func (h *Host) suspend(program, stamp string) (restore func() error, err error) {
+func (h *Host) suspend(program string) (restore func() error, err error) {
 	path, aside := h.file("/etc/kubernetes/manifests/"+program+".yaml"), h.file("/etc/kubernetes/"+program+".suspended")
 	manifest, err := os.ReadFile(path)
 	if err != nil {
@@ -118,7 +118,7 @@ func (h *Host) suspend(program, stamp string) (restore func() error, err error) 
 	if err := yaml.Unmarshal(manifest, &pod); err != nil {
 		return nil, err
 	}
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, restartAnnotation, stamp)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "offramp.invalid/restarted", time.Now().Format(time.RFC3339Nano))
 	if manifest, err = yaml.Marshal(pod); err != nil {
 		return nil, err
 	}
