@@ -16,6 +16,8 @@ import (
 	"github.com/moby/spdystream"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/offramp/offramp/internal/upgrade"
 )
 
 const (
@@ -65,7 +67,7 @@ func open(ctx context.Context, wire io.ReadWriteCloser, pod string, target Targe
 	problems, data := c.streams[0], c.streams[1]
 	explained := make(chan error, 1)
 	c.spawn(func() {
-		message, _ := io.ReadAll(io.LimitReader(problems, maxMessage))
+		message, _ := io.ReadAll(io.LimitReader(problems, upgrade.MaxMessage))
 		if len(message) == 0 {
 			explained <- io.EOF
 			return

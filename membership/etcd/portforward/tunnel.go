@@ -14,19 +14,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
-	"net/http"
+	"net/url"
 	"strings"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/portforward"
 
-	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/upgrade"
 )
 
 // Target says which pod leads to a Node's etcd. The zero value is the static pod
@@ -37,6 +39,8 @@ type Target struct {
 	// Proxy, if set, is the label selector of pods that each relay Port to the
 	// etcd of their own Node, where etcd has no pod.
 	Proxy string
+	// Pod, in place of Proxy, names a pod that shares the network of the Node's etcd.
+	Pod func(ctx context.Context, node string) (string, error)
 	// Port defaults to 2379.
 	Port int
 }
@@ -45,15 +49,11 @@ type Target struct {
 // concurrent use, and has nothing that needs closing.
 type Tunnel struct {
 	target   Target
-	upgrader *upgrader
-	core     corev1client.CoreV1Interface
+	upgrader *upgrade.Upgrader
 }
 
 // New returns a Tunnel through the API server of config. It makes no call.
 func New(config *rest.Config, target Target) (*Tunnel, error) {
-	if err := kube.Check(config); err != nil {
-		return nil, fmt.Errorf("port-forward: %w", err)
-	}
 	target.Namespace = cmp.Or(target.Namespace, metav1.NamespaceSystem)
 	target.Port = cmp.Or(target.Port, 2379)
 	if problems := validation.IsDNS1123Label(target.Namespace); problems != nil {
@@ -66,18 +66,11 @@ func New(config *rest.Config, target Target) (*Tunnel, error) {
 		return nil, fmt.Errorf("port-forward: proxy selector %q: %w", target.Proxy, err)
 	}
 
-	own := *config
-	own.QPS = -1
-	own.UserAgent = cmp.Or(own.UserAgent, rest.DefaultKubernetesUserAgent())
-	upgrader, err := newUpgrader(&own)
+	upgrader, err := upgrade.New(config)
 	if err != nil {
 		return nil, fmt.Errorf("port-forward: %w", err)
 	}
-	core, err := corev1client.NewForConfigAndClient(&own, &http.Client{Transport: upgrader.plain})
-	if err != nil {
-		return nil, fmt.Errorf("port-forward: %w", err)
-	}
-	return &Tunnel{target: target, upgrader: upgrader, core: core}, nil
+	return &Tunnel{target: target, upgrader: upgrader}, nil
 }
 
 // Dial connects to the etcd on the named Node, over WebSocket or, if that fails,
@@ -98,19 +91,36 @@ func (t *Tunnel) dial(ctx context.Context, node string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	endpoint := t.core.RESTClient().Post().Namespace(t.target.Namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
-	wire, err := t.upgrader.upgrade(ctx, endpoint)
+	endpoint := t.upgrader.Core.RESTClient().Post().Namespace(t.target.Namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
+	wire, err := t.connect(ctx, endpoint)
 	if err != nil {
 		return nil, err
 	}
 	return open(ctx, wire, t.target.Namespace+"/"+pod, t.target)
 }
 
+// connect tries WebSocket, which API servers before 1.31 and some proxies refuse, and then SPDY.
+func (t *Tunnel) connect(ctx context.Context, endpoint *url.URL) (io.ReadWriteCloser, error) {
+	const protocol = portforward.PortForwardProtocolV1Name
+	socket, err := t.upgrader.WebSocket(ctx, endpoint, "SPDY/3.1+"+protocol)
+	switch {
+	case err == nil:
+		return portforward.NewTunnelingConnection("offramp", socket), nil
+	case ctx.Err() != nil:
+		return nil, err
+	}
+	logr.FromContextOrDiscard(ctx).V(2).Info("Port-forward over WebSocket failed; trying SPDY", "cause", err.Error())
+	return t.upgrader.SPDY(ctx, endpoint, protocol)
+}
+
 func (t *Tunnel) pod(ctx context.Context, node string) (string, error) {
+	if t.target.Pod != nil {
+		return t.target.Pod(ctx, node)
+	}
 	if t.target.Proxy == "" {
 		return "etcd-" + node, nil
 	}
-	pods, err := t.core.Pods(t.target.Namespace).List(ctx, metav1.ListOptions{
+	pods, err := t.upgrader.Core.Pods(t.target.Namespace).List(ctx, metav1.ListOptions{
 		LabelSelector: t.target.Proxy,
 		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(),
 		// The server's cache will do, since TLS proves what is at the far end, and

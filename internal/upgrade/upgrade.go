@@ -1,6 +1,8 @@
-package portforward
+// Package upgrade turns a call to an API server into a stream, as port-forward and exec need.
+package upgrade
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -12,37 +14,49 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/go-logr/logr"
 	"github.com/gorilla/websocket"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	authorizationv1client "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/portforward"
 
 	"github.com/offramp/offramp/internal/kube"
 )
 
-const (
-	protocol          = portforward.PortForwardProtocolV1Name
-	webSocketProtocol = "SPDY/3.1+" + protocol
-	// maxMessage bounds an error text from the API server or the kubelet.
-	maxMessage = 4 << 10
-)
+// MaxMessage bounds an error text from the API server or the kubelet.
+const MaxMessage = 4 << 10
 
-// upgrader turns an API call into a connection that speaks SPDY.
+// Upgrader opens WebSocket and SPDY connections through one API server.
 //
 // client-go's dialers would do the same, but they ignore rest.Config.Dial, and wait for
 // ever on an API server that accepts the upgrade call and does not answer, as one that
 // has lost its etcd member may. TestWhatClientGosDialersLack shows both.
-type upgrader struct {
+type Upgrader struct {
+	// Core makes ordinary calls. Each has a connection of its own, so none can be left open
+	// to an API server that has stopped answering.
+	Core corev1client.CoreV1Interface
+	// Authorization does too.
+	Authorization authorizationv1client.AuthorizationV1Interface
+
 	// transport opens a new HTTP/1.1 connection for every call.
 	transport *http.Transport
 	// plain and webSocket add the config's credentials.
 	plain, webSocket http.RoundTripper
 }
 
-func newUpgrader(config *rest.Config) (*upgrader, error) {
+// New makes no call.
+func New(given *rest.Config) (*Upgrader, error) {
+	if err := kube.Check(given); err != nil {
+		return nil, err
+	}
+	own := *given
+	config := &own
+	config.QPS, config.UserAgent = -1, cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
+	if config.WarningHandler == nil && config.WarningHandlerWithContext == nil {
+		config.WarningHandler = rest.NoWarnings{} // client-go would print them.
+	}
 	tlsConfig, err := rest.TLSConfigFor(config)
 	if config.Transport != nil && err == nil {
 		tlsConfig, err = utilnet.TLSClientConfig(config.Transport)
@@ -55,7 +69,7 @@ func newUpgrader(config *rest.Config) (*upgrader, error) {
 	}
 	tlsConfig.NextProtos = []string{"http/1.1"}
 
-	u := &upgrader{transport: &http.Transport{
+	u := &Upgrader{transport: &http.Transport{
 		TLSClientConfig:   tlsConfig,
 		Proxy:             config.Proxy,
 		DisableKeepAlives: true,
@@ -79,7 +93,12 @@ func newUpgrader(config *rest.Config) (*upgrader, error) {
 	if config.ExecProvider != nil {
 		u.plain, u.webSocket = kube.Interruptible(u.plain), kube.Interruptible(u.webSocket)
 	}
-	return u, nil
+	client := &http.Client{Transport: u.plain}
+	if u.Core, err = corev1client.NewForConfigAndClient(config, client); err != nil {
+		return nil, err
+	}
+	u.Authorization, err = authorizationv1client.NewForConfigAndClient(config, client)
+	return u, err
 }
 
 // attempt ties a call's socket to its context. Neither net/http nor the
@@ -118,13 +137,16 @@ func (g guarded) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-func (u *upgrader) openWebSocket(request *http.Request) (*http.Response, error) {
-	dialer := websocket.Dialer{
-		NetDialContext:  u.transport.DialContext,
-		Proxy:           u.transport.Proxy,
-		TLSClientConfig: u.transport.TLSClientConfig,
-		Subprotocols:    []string{webSocketProtocol},
-	}
+const webSocketProtocol = "Sec-Websocket-Protocol"
+
+// socketBody carries a socket back through the transports that add credentials.
+type socketBody struct {
+	io.Reader
+	*websocket.Conn
+}
+
+func (u *Upgrader) openWebSocket(request *http.Request) (*http.Response, error) {
+	dialer := websocket.Dialer{NetDialContext: u.transport.DialContext, Proxy: u.transport.Proxy, TLSClientConfig: u.transport.TLSClientConfig}
 	endpoint := *request.URL
 	endpoint.Scheme = strings.Replace(endpoint.Scheme, "http", "ws", 1)
 	socket, response, err := dialer.DialContext(request.Context(), endpoint.String(), request.Header)
@@ -133,49 +155,50 @@ func (u *upgrader) openWebSocket(request *http.Request) (*http.Response, error) 
 		return nil, refusal(response)
 	case err != nil:
 		return nil, err
-	case socket.Subprotocol() != webSocketProtocol:
+	case socket.Subprotocol() != request.Header.Get(webSocketProtocol):
 		return nil, fmt.Errorf("the server chose the WebSocket protocol %q", socket.Subprotocol())
 	}
-	response.Body = portforward.NewTunnelingConnection("offramp", socket)
+	response.Body = socketBody{http.NoBody, socket}
 	return response, nil
 }
 
-// upgrade tries WebSocket, which API servers before 1.31 and some proxies refuse, and then SPDY.
-func (u *upgrader) upgrade(ctx context.Context, endpoint *url.URL) (io.ReadWriteCloser, error) {
-	wire, err := switchProtocols(ctx, u.webSocket, http.MethodGet, endpoint, http.Header{})
-	if err == nil || ctx.Err() != nil {
-		return wire, err
-	}
-	logr.FromContextOrDiscard(ctx).V(2).Info("Port-forward over WebSocket failed; trying SPDY", "cause", err.Error())
-	return switchProtocols(ctx, u.plain, http.MethodPost, endpoint, http.Header{
+// WebSocket opens a socket that speaks the protocol. ctx bounds only the opening.
+func (u *Upgrader) WebSocket(ctx context.Context, endpoint *url.URL, protocol string) (*websocket.Conn, error) {
+	body, err := switchProtocols[socketBody](ctx, u.webSocket, http.MethodGet, endpoint, http.Header{webSocketProtocol: {protocol}})
+	return body.Conn, err
+}
+
+// SPDY opens a connection for streams of the protocol. ctx bounds only the opening.
+func (u *Upgrader) SPDY(ctx context.Context, endpoint *url.URL, protocol string) (io.ReadWriteCloser, error) {
+	return switchProtocols[io.ReadWriteCloser](ctx, u.plain, http.MethodPost, endpoint, http.Header{
 		"Connection":                {"Upgrade"},
 		"Upgrade":                   {"SPDY/3.1"},
 		"X-Stream-Protocol-Version": {protocol},
 	})
 }
 
-func switchProtocols(
+func switchProtocols[Wire io.ReadCloser](
 	ctx context.Context, via http.RoundTripper, method string, endpoint *url.URL, header http.Header,
-) (io.ReadWriteCloser, error) {
+) (wire Wire, err error) {
 	request, err := http.NewRequestWithContext(ctx, method, endpoint.String(), nil)
 	if err != nil {
-		return nil, err
+		return wire, err
 	}
 	request.Header = header
 	response, err := via.RoundTrip(request)
 	if err != nil {
-		return nil, err
+		return wire, err
 	}
-	if wire, ok := response.Body.(io.ReadWriteCloser); ok && response.StatusCode == http.StatusSwitchingProtocols {
+	if wire, ok := response.Body.(Wire); ok && response.StatusCode == http.StatusSwitchingProtocols {
 		return wire, nil
 	}
-	return nil, refusal(response)
+	return wire, refusal(response)
 }
 
 // refusal closes a response that did not switch protocols, and says why it did not.
 func refusal(response *http.Response) error {
 	defer response.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxMessage))
+	body, _ := io.ReadAll(io.LimitReader(response.Body, MaxMessage))
 	var status metav1.Status
 	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
 		return &apierrors.StatusError{ErrStatus: status}
