@@ -27,7 +27,7 @@ e2e: tools
 	@go test -tags e2e -count 1 -timeout 20m $(TESTFLAGS) -run '^($(E2E_TESTS))$$' $(sort $(dir $(E2E_FILES)))
 
 # Three real kubeadm nodes in namespaces. Needs root.
-e2e-kubeadm: $(BIN)/etcd-3.6 command
+e2e-kubeadm: $(BIN)/etcd-3.6 $(BIN)/etcdctl command
 	go test -tags kubeadm -count 1 -timeout 30m $(TESTFLAGS) ./test/kubeadm/...
 
 proof:
@@ -52,7 +52,7 @@ bench: tools
 	go test $(BENCH) -p 1 ./plan ./cmd/offramp
 	go test -p 1 -tags e2e $(BENCH) -benchtime 1x ./test/bench ./drain ./examples/reconciler
 
-bench-kubeadm: $(BIN)/etcd-3.6 command
+bench-kubeadm: $(BIN)/etcd-3.6 $(BIN)/etcdctl command
 	go test -tags kubeadm $(BENCH) -benchtime 1x ./test/kubeadm
 
 tools: $(ETCD) $(BIN)/capi-manager $(BIN)/kcp-manager command

@@ -43,7 +43,8 @@ type Options struct {
 	HostRoot string
 	// Etcd says how to reach etcd. With only TLS that is by port-forward, except on a
 	// control-plane host; with Dial too, it is at the Nodes' addresses. With nothing, it is
-	// not reached at all, which suits an external datastore and [membership.Remover.NodesOnly].
+	// not reached at all, which suits an external datastore, [membership.Remover.NodesOnly]
+	// and [Remover.ReachEtcd].
 	Etcd etcd.Config
 	// PortForward reaches etcd through the API server even on a control-plane host.
 	PortForward bool
@@ -56,6 +57,8 @@ type Options struct {
 type Remover struct {
 	membership.Remover
 
+	config   *rest.Config
+	options  Options
 	detected atomic.Pointer[membership.Adapter]
 	closers  []io.Closer
 }
@@ -69,7 +72,7 @@ func Open(ctx context.Context, config *rest.Config, options Options) (*Remover, 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	r := &Remover{}
+	r := &Remover{config: config, options: options}
 	r.Adapter, r.Detect = options.Adapter, r.detect
 	err := r.connectAPI(config, options.Drain)
 	if err == nil {

@@ -7,11 +7,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/offramp/offramp/internal/kube"
 )
 
 // drainLabel is Cluster API's pod label. Its values "skip" and "wait-completed"
 // outrank [Options.Rules].
-const drainLabel = "cluster.x-k8s.io/drain"
+const drainLabel = kube.DrainLabel
 
 // Action is what a drain does with a pod.
 type Action string

@@ -8,14 +8,14 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// Abort calls a removal off: it removes the placeholder, withdraws the removal annotation,
-// uncordons a Node that offramp cordoned, and forgets the removal. The Findings of the plan
+// Abort calls a removal off: it removes the placeholder, withdraws the removal annotation, starts what
+// was stopped on the host, uncordons a Node that offramp cordoned, and forgets the removal. The Findings of the plan
 // say what could not be undone. Stop whatever is calling [Remover.Step] first, or it will start again.
 func (r *Remover) Abort(ctx context.Context, req plan.Request) (plan.Plan, error) {
 	if err := req.Validate(); err != nil {
 		return plan.Plan{}, err
 	}
-	d := &driver{Remover: r, req: req, scope: scope{target: req.Host, etcdOptional: true}, decide: func(state plan.State) (plan.Plan, error) {
+	d := &driver{Remover: r, req: req, scope: scope{target: req.Host, removes: true, etcdOptional: true}, decide: func(state plan.State) (plan.Plan, error) {
 		return plan.Abort(state, req, r.Policy)
 	}}
 	var p plan.Plan
@@ -49,6 +49,8 @@ func (d *driver) undo(ctx context.Context, p plan.Plan, step plan.Step) (_ plan.
 		timed, cancel := context.WithTimeout(ctx, actWithin)
 		defer cancel()
 		err = d.removeMember(timed, step)
+	case step.OnHost():
+		return d.onHost(ctx, step)
 	case step.Kind != plan.Uncordon:
 		err = d.annotate(ctx, step)
 	case d.Drainer == nil:

@@ -5,6 +5,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/offramp/offramp/membership/host"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -40,6 +41,13 @@ type Tidier interface {
 	// Forget does what the distro's finalizers on the Node would have: it names a ConfigMap,
 	// and returns the edit that takes the Node out of it. The edit is nil if there is none to make.
 	Forget(*corev1.Node) (name types.NamespacedName, edit func(*corev1.ConfigMap) (changed bool))
+}
+
+// Scripter is also implemented by an [Adapter] that knows what to do on its distro's hosts.
+type Scripter interface {
+	// Script returns what carries out a step on the Node's host, or false if the distro has no
+	// such step, which must depend only on its kind. docs/adapters.md says what each must do.
+	Script(step plan.Step, node *corev1.Node) (host.Script, bool)
 }
 
 // Annotations is a change to annotations. A nil value deletes its key.

@@ -191,6 +191,23 @@ func (a *API) DeleteNode(ctx context.Context, name string, uid types.UID) error 
 	return err
 }
 
+// Leases lists those in kube-system.
+func (a *API) Leases(ctx context.Context) ([]coordinationv1.Lease, error) {
+	list, err := send(ctx, a, smallRead, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
+		return a.client.CoordinationV1().Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// UpdateLease replaces one in kube-system, only if it still has that resource version.
+func (a *API) UpdateLease(ctx context.Context, lease *coordinationv1.Lease) error {
+	_, err := apiLeases{a}.Update(ctx, lease, metav1.UpdateOptions{})
+	return err
+}
+
 // apiLeases gives the record's calls the same deadlines and redials.
 type apiLeases struct{ api *API }
 

@@ -29,7 +29,8 @@ func (d *driver) stopHost(ctx context.Context, p plan.Plan, step plan.Step) (pla
 	done, err := d.call(ctx, d.StopHost, d.report(ctx, p), step)
 	switch {
 	case done:
-		d.taken, d.req.HostStopped, d.scope.watches = append(d.taken, step), true, false
+		d.taken = append(d.taken, step)
+		d.hostIsOff()
 		return p, observeAll, nil
 	case err == nil && d.blocking:
 		// The wait may be older than this run, whose callback is owed the whole deadline.
@@ -38,11 +39,13 @@ func (d *driver) stopHost(ctx context.Context, p plan.Plan, step plan.Step) (pla
 	return p, stop, err
 }
 
+func (d *driver) hostIsOff() { d.req.HostStopped, d.scope.watches = true, false }
+
 // call runs a callback. A member with no host is described by its peer addresses.
 func (d *driver) call(ctx context.Context, callback Callback, p plan.Plan, step plan.Step) (bool, error) {
-	host := d.seen.host(step.Host)
-	host.Addresses = p.Addresses
-	done, err := callback(ctx, host, step)
+	target := d.seen.host(step.Host)
+	target.Addresses = p.Addresses
+	done, err := callback(ctx, target, step)
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", step, err)
 	}

@@ -54,7 +54,7 @@ func (d *driver) drain(ctx context.Context, p plan.Plan, step plan.Step) (plan.A
 	a := report.Attempt(step)
 	switch {
 	case a.Outcome == plan.Finished:
-		d.drained, d.warnings = target.UID, a.Findings
+		d.drained, d.podWarnings = target.UID, a.Findings
 		return d.remember(finished(step)), nil
 	case waits && d.kubeletDiedDuring(report, step):
 		return a, ErrConflict // It may have taken the member with it, which changes the plan.
@@ -69,14 +69,12 @@ func (d *driver) kubeletDiedDuring(report drain.Report, step plan.Step) bool {
 	return wasUp && report.State == drain.Blocked && report.Blockers[0].Reason == drain.ReasonKubeletUnreachable
 }
 
-func (d *driver) previewDrain(ctx context.Context, p plan.Plan) (plan.Plan, error) {
+// previewDrain returns what the plan's drain would meet with, if it has one.
+func (d *driver) previewDrain(ctx context.Context, p plan.Plan) ([]plan.Attempt, error) {
 	i := slices.IndexFunc(p.Steps, func(s plan.Step) bool { return s.Kind == plan.Drain })
 	if i < 0 || d.Drainer == nil {
-		return p, nil
+		return nil, nil
 	}
 	report, err := d.Drainer.Preview(ctx, d.drainTarget(p, p.Steps[i]))
-	if err != nil {
-		return p, err
-	}
-	return d.tell(report.Forecast(p.Steps[i]))
+	return []plan.Attempt{report.Forecast(p.Steps[i])}, err
 }

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -39,10 +40,12 @@ type driver struct {
 
 	// unstored are the attempts that the record is still to note.
 	unstored []plan.Attempt
-	// warnings are what finished steps left behind, such as pods that came back.
-	warnings []plan.Finding
+	// warnings are what finished steps left behind, and podWarnings what the latest drain did.
+	warnings, podWarnings []plan.Finding
 	// vouched says that the target's member was healthy when it was last listed.
 	vouched bool
+	// hostChecked says that the target's host has been reached, and was the right one.
+	hostChecked bool
 	// stopAsked is when the StopHost callback was first called.
 	stopAsked time.Time
 	// unrecordedSince is when a wait began that could not be written to the record.
@@ -133,6 +136,12 @@ func (d *driver) advance(ctx context.Context, p plan.Plan) (plan.Plan, next, err
 	case step.Kind == plan.Drain && d.Drainer == nil:
 		return p, stop, errors.New("the request does not skip the drain, so the Remover needs a Drainer")
 	}
+	if a, failed := d.checkHost(ctx, p); failed {
+		p, err := d.tell(a) // Nothing has been done, so nothing is recorded.
+		return p, stop, cmp.Or(ctx.Err(), err)
+	} else if a.Outcome == plan.Finished {
+		return p, observeAll, nil // That took a while.
+	}
 	if needsRecord(step) {
 		if unstored, ok, err := d.store(ctx, p); !ok {
 			return unstored, stop, err
@@ -167,16 +176,14 @@ func (d *driver) changedAnother(step plan.Step) bool {
 	return step.Irreversible() && slices.ContainsFunc(d.taken, func(s plan.Step) bool { return s.Irreversible() && s.Member != step.Member })
 }
 
-// needsRecord exempts the two steps that only make things safer. An alarm is what keeps the
+// needsRecord exempts the steps that only make things safer. An alarm is what keeps the
 // record from being written, and an annotation that stands could be acted on meanwhile.
-func needsRecord(step plan.Step) bool {
-	return step.Kind != plan.DisarmAlarm && step.Kind != plan.WithdrawRequest
-}
+func needsRecord(step plan.Step) bool { return step.Kind != plan.DisarmAlarm && !step.Undoes() }
 
-// mayCutUsOff reports whether a member may be going without our seeing when. We may be
-// connected to its API server, which would then stay open and stop answering.
+// mayCutUsOff reports whether a member or an API server may be going without our seeing when.
+// We may be connected to that API server, which would then stay open and stop answering.
 func mayCutUsOff(a plan.Attempt) bool {
-	return a.Step.Kind == plan.RequestRemoval || a.Step.Kind == plan.RemoveMember && a.Outcome == plan.Unanswered
+	return a.Step.Kind == plan.RequestRemoval || a.Step.Kind == plan.StopAPIServer || a.Step.Kind == plan.RemoveMember && a.Outcome == plan.Unanswered
 }
 
 // restAfter ends the round with a step that did not finish.

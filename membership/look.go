@@ -42,7 +42,9 @@ func (d *driver) mayHaveLostAddress(p plan.Plan) bool {
 	if i := slices.IndexFunc(state.Etcd.Members, func(m plan.Member) bool { return m.ID == p.Member }); i >= 0 {
 		d.vouched = state.Etcd.Members[i].Health == plan.Healthy
 	}
-	acts := slices.ContainsFunc(p.Steps, func(s plan.Step) bool { return s.Kind == plan.Drain || s.Kind == plan.StopHost })
+	acts := slices.ContainsFunc(p.Steps, func(s plan.Step) bool {
+		return s.Kind == plan.Drain || s.Kind == plan.StopHost || s.Kind == plan.StopServices
+	})
 	byMachine := state.Inventoried && d.seen.host(p.Host).Machine != ""
 	return acts && !d.vouched && !d.req.HostStopped && !byMachine && !d.seen.scope.everyNode
 }
@@ -68,8 +70,8 @@ func (d *driver) replan() (plan.Plan, error) {
 	}
 	d.input = d.seen.state
 	d.input.WaitingSince, d.input.Attempts = d.unrecordedSince, slices.Clone(d.unstored)
-	if len(d.warnings) > 0 {
-		d.input.Attempts = append(d.input.Attempts, plan.Attempt{Findings: d.warnings})
+	if warnings := slices.Concat(d.podWarnings, d.warnings); len(warnings) > 0 {
+		d.input.Attempts = append(d.input.Attempts, plan.Attempt{Findings: warnings})
 	}
 	if d.seen.recordErr != nil {
 		return d.tell(d.recordFailure(d.seen.recordErr))
@@ -82,6 +84,26 @@ func (d *driver) tell(a plan.Attempt) (plan.Plan, error) {
 	a.At = cmp.Or(a.At, d.now())
 	d.input.Attempts = slices.Concat(d.input.Attempts, []plan.Attempt{a})
 	return d.decide(d.input)
+}
+
+// preview plans again, with what the drain and the host access would meet with.
+func (d *driver) preview(ctx context.Context, p plan.Plan) (_ plan.Plan, err error) {
+	onHost := make(chan []plan.Attempt, 1)
+	go func(p plan.Plan) { onHost <- d.previewHost(ctx, p) }(p)
+	onNode, err := d.previewDrain(ctx, p)
+	for _, a := range slices.Concat(onNode, <-onHost) {
+		if err == nil {
+			p, err = d.tell(a)
+		}
+	}
+	return p, err
+}
+
+// warn adds a finding to every later plan, once however often its step is taken.
+func (d *driver) warn(f plan.Finding) {
+	if !slices.Contains(d.warnings, f) {
+		d.warnings = append(d.warnings, f)
+	}
 }
 
 // remember keeps an attempt that no observation would show, until the record has it.

@@ -80,7 +80,7 @@ func (d *driver) forget(ctx context.Context, node *corev1.Node) error {
 	}
 	if apierrors.IsForbidden(err) {
 		// A stale line there is a small harm beside a Node that never goes.
-		d.warnings = append(d.warnings, plan.Finding{
+		d.warn(plan.Finding{
 			Reason: plan.NotChecked, Object: plan.Object{Kind: "ConfigMap", Name: name.String()},
 			Message: fmt.Sprintf("ConfigMap %s may still list %s: %s", name, node.Name, err), Remedy: "take it out by hand",
 		})

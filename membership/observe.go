@@ -20,6 +20,8 @@ import (
 type scope struct {
 	// target is a host that must be looked for even if it has no role label.
 	target string
+	// removes says that it is for a removal, or for undoing one, which may act on a host.
+	removes bool
 	// watches says that it is for the removal of a host that is not said to be stopped, which may return.
 	watches bool
 	// everyNode asks for workers too.
@@ -143,7 +145,7 @@ func (r *Remover) assemble(ctx context.Context, o *observation, seen plan.Etcd) 
 	if o.state.Evidence = plan.Live; r.NodesOnly {
 		o.state.Evidence = plan.NodesOnly
 	}
-	o.state.Now, o.state.Record = r.now(), o.stored
+	o.state.Now, o.state.Record, o.state.HostSteps = r.now(), o.stored, r.hostSteps(o)
 	r.locate(ctx, o)
 	return nil
 }

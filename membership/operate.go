@@ -8,8 +8,8 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// Plan is a dry run. It returns the plan for a request, with a preview of the drain,
-// and the state from which [plan.Remove] gives that plan.
+// Plan is a dry run. It returns the plan for a request, with a preview of the drain and of
+// the host access, and the state from which [plan.Remove] gives that plan.
 func (r *Remover) Plan(ctx context.Context, req plan.Request) (plan.Plan, plan.State, error) {
 	d := r.removal(req)
 	if p, settled, err := d.trivial(); settled {
@@ -19,7 +19,7 @@ func (r *Remover) Plan(ctx context.Context, req plan.Request) (plan.Plan, plan.S
 	if err != nil {
 		return plan.Plan{}, plan.State{}, err
 	}
-	p, err = d.previewDrain(ctx, p)
+	p, err = d.preview(ctx, p)
 	return p, d.input, err
 }
 
@@ -112,7 +112,9 @@ func (r *Remover) PrepareJoin(ctx context.Context, joiner plan.Joiner) (plan.Pla
 
 func (r *Remover) removal(req plan.Request) *driver {
 	req.ShiftTraffic = req.ShiftTraffic || r != nil && r.ShiftTraffic != nil
-	return r.about(req, plan.Remove)
+	d := r.about(req, plan.Remove)
+	d.scope.removes = true
+	return d
 }
 
 // about returns a driver that puts one question about a target to the planner.
@@ -138,6 +140,8 @@ func (d *driver) trivial() (p plan.Plan, settled bool, err error) {
 		return p, true, err
 	case d.req.ShiftTraffic && d.ShiftTraffic == nil:
 		return p, true, errors.New("the request shifts traffic, so the Remover needs a ShiftTraffic callback")
+	case d.req.StopServices && d.Host == nil:
+		return p, true, errors.New("the request stops the host's services, so the Remover needs a Host")
 	}
 	err = d.req.Validate()
 	return p, err != nil, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/membership/etcd"
+	"github.com/offramp/offramp/membership/host"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -51,6 +52,11 @@ type Remover struct {
 	// them. The default is that of [net.DefaultResolver].
 	LookupHost func(ctx context.Context, name string) (addresses []string, err error)
 
+	// Host is root access to the target. With it, the target's controllers and API server leave in
+	// good order before its member does, and a server that would join again is kept from restarting.
+	// Without it, clients of that API server hang until the host is stopped.
+	Host host.Access
+
 	// MoveDependants is called while other hosts are still joined through the target.
 	MoveDependants Callback
 	// ShiftTraffic takes the target out of the API's load balancer.
@@ -69,7 +75,7 @@ type Remover struct {
 // until it reports done, and may be called once more after a restart. It must return
 // promptly: nothing watches for a returning server while it runs. The host that it is
 // given has only the addresses that no other host has taken.
-type Callback func(ctx context.Context, host plan.Host, step plan.Step) (done bool, err error)
+type Callback func(ctx context.Context, target plan.Host, step plan.Step) (done bool, err error)
 
 // Etcd is what a [Remover] needs of etcd. [*etcd.Client] implements it, and
 // documents each method. If it also has that type's Warm, each observation begins with it.

@@ -22,6 +22,9 @@ func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then ne
 	case plan.ShiftTraffic:
 		a, err = d.shiftTraffic(ctx, p, step)
 		return observeAll, a, err
+	case plan.HoldService, plan.StopControllers, plan.StopAPIServer, plan.KeepStopped, plan.StopServices, plan.RestoreHost:
+		a, err = d.onHost(ctx, step)
+		return observeAll, a, err
 	case plan.MoveLeader:
 		return observeTarget, d.moveLeader(fresh, step), ctx.Err()
 	case plan.AddPlaceholder:

@@ -57,6 +57,7 @@ func (r *removal) undoSteps() (steps []Step) {
 	if h.annotated() || h.Node.RequestedFor != 0 {
 		steps = append(steps, Step{Kind: WithdrawRequest, Host: h.Name})
 	}
+	steps = append(steps, r.restoreSteps()...)
 	// Pods sent to a Node that is cut off from its API server would never start.
 	if h.Node.Cordoned && !r.seenGone() {
 		steps = append(steps, Step{Kind: Uncordon, Host: h.Name})

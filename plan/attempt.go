@@ -61,6 +61,12 @@ func (op *Operation) note(attempts []Attempt) {
 		case a.Outcome == Finished && a.Step.Kind == ShiftTraffic && !n.TrafficShifted:
 			n.TrafficShifted = true
 			op.progress()
+		case a.Outcome == Finished && a.Step.Leaves():
+			n.Hold = hold{a.Step.Kind, a.At, a.Step.StopsItself}
+		case a.Step.Kind == KeepStopped: // Either is tried once. If that fails, the host decides for itself.
+			n.Kept = true
+		case a.Step.Kind == RestoreHost:
+			n.Held, n.Kept, n.Hold = false, false, hold{}
 		case a.Outcome == Ineffective && a.Step.Kind == MoveLeader && a.At.After(n.MoveFailed):
 			kept := n.FailedHeirs[max(len(n.FailedHeirs)+1-heirsRemembered, 0):]
 			n.FailedHeirs, n.MoveFailed = slices.Concat(kept, []MemberID{a.Step.To}), a.At
@@ -83,6 +89,8 @@ func (v *view) setback(p *Plan, o *obstacle, a Attempt) *obstacle {
 	case step == Step{}:
 		p.HostMayStop = false
 		return v.unrecorded(p, o, a)
+	case step.OnHost() || step.Kind == CheckHost:
+		return v.hostSetback(p, o, a)
 	case step.Kind == MoveLeader && a.Outcome == Ineffective:
 		// The rule on failed moves now stands in the way.
 		p.Findings = append(p.Findings, Finding{Reason: LeaderNotMoved, Object: memberObject(step.To), Message: fmt.Sprintf("could not %s: %s", step, why)})

@@ -64,15 +64,15 @@ const (
 	Done Verdict = "Done"
 )
 
-// Next returns the step that may be carried out now, if there is one. An annotation
-// that has become unsafe is withdrawn whatever the verdict. The steps of a [ScaleDown]
+// Next returns the step that may be carried out now, if there is one. One that
+// [Step.Undoes] is returned whatever the verdict. The steps of a [ScaleDown]
 // or of [MayRemove] are only a forecast, which claims nothing in the record. A [StopHost]
 // is the caller's, and comes from [Plan.Awaits].
 func (p Plan) Next() (Step, bool) {
 	if len(p.Steps) == 0 || len(p.Victims) > 0 || p.Steps[0].Kind == StopHost {
 		return Step{}, false
 	}
-	if p.Verdict != Proceed && p.Steps[0].Kind != WithdrawRequest {
+	if p.Verdict != Proceed && !p.Steps[0].Undoes() {
 		return Step{}, false
 	}
 	return p.Steps[0], true

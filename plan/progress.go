@@ -67,7 +67,7 @@ func (r *removal) refresh() {
 	op, n := &r.op, &r.op.notes
 	if putBack := op.putBack(r.host); putBack || r.neglected(op) {
 		if putBack || !op.Gone() {
-			n.Drained, n.TrafficShifted = false, false
+			n.Drained, n.TrafficShifted, n.APIStops = false, false, 0
 		}
 		n.Cordoned, n.DrainBegan, n.DrainLeft = n.Cordoned && !putBack, time.Time{}, 0
 		op.progress()
@@ -92,19 +92,20 @@ func (r *removal) advance(steps []Step) Operation {
 	if next.Kind == AddPlaceholder || r.placeholder != 0 && r.keepsOut() {
 		op.notes.Placeholder = true
 	}
+	r.noteLeaving(&op, next)
 	hostOff := next.Kind == DeleteNode || next.Kind == RemovePlaceholder && r.hostStopped()
 	switch {
 	case changesMembership(steps):
 		r.claim(&op, next)
 	case hostOff && op.Phase != HostOff:
 		op.Phase, op.wait = HostOff, clock{}.start(NodeNotGone, r.Now)
-	case r.seat == nil && (r.lostMember() || next.Kind == StopHost):
+	case r.seat == nil && (r.lostMember() || next.stopsHost()):
 		r.noteAcknowledgement(&op)
 		if !op.Gone() {
 			op.Phase = MemberGone
 			op.progress()
 		}
-		drainedByCaller := r.req.SkipDrain && next.Kind == StopHost
+		drainedByCaller := r.req.SkipDrain && next.stopsHost()
 		op.notes.Annotated, op.notes.Drained = time.Time{}, op.notes.Drained || drainedByCaller
 	}
 	return op
@@ -134,7 +135,7 @@ func (r *removal) identify(op *Operation) {
 		if !op.Gone() {
 			op.Phase = MemberGone
 		}
-		op.Claimed, op.notes.Annotated = time.Time{}, time.Time{}
+		op.Claimed, op.notes.Annotated, op.notes.Kept = time.Time{}, time.Time{}, false
 		op.progress()
 	}
 	// A member that has not started has no name. An earlier name of its host's member serves

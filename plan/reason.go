@@ -78,6 +78,7 @@ const (
 	Placeholder        Reason = "Placeholder"
 	HoldsVIP           Reason = "HoldsVIP"
 	HoldsLease         Reason = "HoldsLease"
+	ClientsHang        Reason = "ClientsHang"
 )
 
 // Reasons that come from the [Policy].
@@ -98,6 +99,9 @@ const (
 	HostNotStopped    Reason = "HostNotStopped"
 	NodeNotGone       Reason = "NodeNotGone"
 	CannotUndo        Reason = "CannotUndo"
+	HostAccessFailed  Reason = "HostAccessFailed"
+	WrongHost         Reason = "WrongHost"
+	HandOverFailed    Reason = "HandOverFailed"
 )
 
 // Reasons that concern leftovers.

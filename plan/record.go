@@ -92,6 +92,13 @@ type notes struct {
 	// come since, so it stands for [Node.Drained] only once the host is stopped.
 	Drained        bool `json:"drained,omitempty"`
 	TrafficShifted bool `json:"trafficShifted,omitempty"`
+	// Held says that something on the host may have been stopped, and Kept that it has been told to leave it so.
+	Held bool `json:"held,omitempty"`
+	Kept bool `json:"kept,omitempty"`
+	Hold hold `json:"hold,omitzero"`
+	// APIStops counts the times that we set out to stop its API server, the last at APIStopped.
+	APIStops   int       `json:"apiStops,omitempty"`
+	APIStopped time.Time `json:"apiStopped,omitzero"`
 	// FailedHeirs are the voters to which leadership would not move, the last at MoveFailed.
 	FailedHeirs []MemberID `json:"failedHeirs,omitempty"`
 	MoveFailed  time.Time  `json:"moveFailed,omitzero"`

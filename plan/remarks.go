@@ -24,7 +24,7 @@ func (r *removal) remarks() []Finding {
 	for _, what := range r.unchecked() {
 		found = append(found, Finding{Reason: NotChecked, Message: what})
 	}
-	return slices.Concat(found, r.placeholderRemarks(), r.floatingRemarks(), r.leaseRemarks())
+	return slices.Concat(found, r.placeholderRemarks(), r.floatingRemarks(), r.leaseRemarks(), r.clientRemarks())
 }
 
 func (r *removal) memberRemarks() (found []Finding) {
@@ -74,6 +74,10 @@ func (r *removal) leaseRemarks() (found []Finding) {
 	}
 	var controllers []string
 	for _, lease := range h.Leases {
+		handedOver := isKubeVIP(lease) || lease == "kube-controller-manager" || lease == "kube-scheduler"
+		if handedOver && r.calledFor(StopAPIServer) {
+			continue
+		}
 		if !isKubeVIP(lease) {
 			controllers = append(controllers, lease)
 			continue

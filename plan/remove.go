@@ -73,12 +73,13 @@ func (r *removal) draft() (Plan, *obstacle) {
 	return r.proceed(p), nil
 }
 
-// changesMembership reports whether the next step needs a claim. With none left, the change is the owner's.
+// changesMembership reports whether the next step needs a claim. With none left, the change is the
+// owner's. One that stops an API server needs it too, or two removals could each count on the other's.
 func changesMembership(steps []Step) bool {
 	if len(steps) > 1 && steps[0].Kind == AddPlaceholder {
 		steps = steps[1:] // One write then serves for it and for the removal that follows.
 	}
-	return len(steps) == 0 || steps[0].Kind == MoveLeader || steps[0].Irreversible()
+	return len(steps) == 0 || steps[0].Kind == MoveLeader || steps[0].Leaves() || steps[0].Irreversible()
 }
 
 // outline fills in what is so whatever the verdict.
@@ -109,10 +110,13 @@ func (r *removal) proceed(p Plan) Plan {
 	return p
 }
 
-// refuse takes from a plan the steps that are not safe, and adds the one that always is.
+// refuse takes from a plan the steps that are not safe, and adds those that always are.
 func (r *removal) refuse(p Plan, o *obstacle) Plan {
 	if o.voidsSteps() || r.seat != nil && !p.After.Holds() {
 		p.Steps = nil
+	}
+	if o.lasts() {
+		p.Steps = slices.Concat(r.restoreSteps(), p.Steps)
 	}
 	if r.mustWithdraw() {
 		p.Steps = slices.Insert(p.Steps, 0, Step{Kind: WithdrawRequest, Host: r.host.Name, Member: r.seat.ID})

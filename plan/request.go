@@ -17,6 +17,10 @@ type Request struct {
 	SkipDrain bool `json:"skipDrain,omitempty"`
 	// ShiftTraffic adds a step that takes the host out of its load balancer.
 	ShiftTraffic bool `json:"shiftTraffic,omitempty"`
+	// StopServices has the host stopped through host access. If that fails, it is the caller's to stop.
+	StopServices bool `json:"stopServices,omitempty"`
+	// WithoutHost says why the caller has no host access. The plan then has a finding that says what that costs.
+	WithoutHost string `json:"withoutHost,omitempty"`
 	// KeepNode leaves deleting the Node to the caller.
 	KeepNode bool `json:"keepNode,omitempty"`
 	// OwnerRemoves says that another controller removes the member of a host that

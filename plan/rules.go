@@ -67,6 +67,7 @@ var ownerRules = []rule[*removal]{{"machine-owner", always[*removal], (*removal)
 var turnRules = []rule[*removal]{
 	{"one-at-a-time", (*removal).useful, (*removal).checkTurn},
 	{"failed-move", (*removal).movesLeader, (*removal).checkMovePause},
+	{"failed-hand-over", (*removal).stopsAPIServer, (*removal).checkAPIStops},
 }
 
 // stepDownRules ask whether leadership may be moved by itself.

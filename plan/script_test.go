@@ -23,7 +23,7 @@ import (
 // some; [script.apply] has the words that describe one. The nth server has member ID n
 // and address 10.0.0.n. The other commands are the package's functions. With "store",
 // the plan's record is kept for the commands that follow. "step" and "record" say what
-// came of the last plan's first step, and of storing its record.
+// came of the last plan's first step, and of storing its record; "check", of reaching the host.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/scripts", func(t *testing.T, path string) {
 		s := &script{}
@@ -138,6 +138,10 @@ func (s *script) attempts(a args) (attempts []plan.Attempt) {
 	if a.HasArg("step") {
 		attempts = append(attempts, plan.Attempt{Step: s.last.Steps[0], Outcome: plan.Outcome(a.text("step")), At: s.state.Now, Why: why, Left: a.number("left")})
 	}
+	if a.HasArg("check") {
+		why.Reason = plan.Reason(a.text("because"))
+		attempts = append(attempts, plan.Attempt{Step: plan.Step{Kind: plan.CheckHost, Host: a.text("host")}, Outcome: plan.Outcome(a.text("check")), Why: why})
+	}
 	if a.HasArg("record") {
 		attempts = append(attempts, plan.Attempt{Outcome: plan.Outcome(a.text("record")), Why: why})
 	}
@@ -155,6 +159,7 @@ func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
 		OwnerRemoves: a.HasArg("owner-removes"), HostStopped: a.HasArg("host-stopped"), Teardown: a.HasArg("teardown"),
 	}
 	req.SpareMachines, req.Unwatched, req.OwnerStops = a.HasArg("spare-machines"), a.HasArg("unwatched"), a.HasArg("owner-stops")
+	req.StopServices, req.WithoutHost = a.HasArg("stop-services"), a.text("without-host")
 	if a.HasArg("deferred") {
 		why := plan.Finding{Reason: plan.Reason(a.text("deferred")), Message: "the caller is not ready", Remedy: "wait"}
 		req.Deferral = &plan.Deferral{Why: why, Since: start, Yields: a.HasArg("yields")}
@@ -234,6 +239,19 @@ func (s *script) change(a args) {
 			s.apply(value, "empty", "")
 		case "move-failed":
 			s.attempted(a, plan.Attempt{Step: s.last.Steps[0], Outcome: plan.Ineffective, At: st.Now}, s.last.Host)
+		case "host-access":
+			st.HostSteps = nil
+			if value != "no" {
+				st.HostSteps = []plan.StepKind{plan.KeepStopped, plan.StopServices, plan.RestoreHost}
+				if st.Traits.Rejoins {
+					st.HostSteps = append(st.HostSteps, plan.HoldService)
+				}
+				if !st.Traits.Rejoins || st.Traits.RequestStopsEtcd {
+					st.HostSteps = append(st.HostSteps, plan.StopControllers, plan.StopAPIServer)
+				}
+			}
+		case "finished":
+			s.attempted(a, plan.Attempt{Step: s.last.Steps[0], Outcome: plan.Finished, At: st.Now}, s.last.Host)
 		case "operation":
 			st.Record.Operations = append(st.Record.Operations, plan.Operation{
 				Kind: plan.OperationKind(arg.Vals[0]), Host: arg.Vals[1], Phase: plan.Claimed, Claimed: st.Now,
@@ -409,6 +427,9 @@ func describePlan(p plan.Plan, brief bool) string {
 		}
 		if step.Recheck {
 			text += ", unless it is still drained"
+		}
+		if step.StopsItself {
+			text += ", the host stopping itself"
 		}
 		text += "\n"
 	}

@@ -83,6 +83,10 @@ func (r *removal) memberSteps() []Step {
 		if move, ok := r.leaderMove(); ok {
 			steps, via = append(steps, move), move.To
 		}
+	}
+	// Leadership moves first, as a tunnel to the member may not outlast the API server beside it.
+	steps = append(steps, r.leavingSteps()...)
+	if r.seat != nil {
 		if r.guardsFirst() {
 			steps = append(steps, Step{Kind: AddPlaceholder, Via: via})
 		}
@@ -114,11 +118,7 @@ func (r *removal) hostSteps() []Step {
 	var steps []Step
 	h := r.host
 	if r.hostMayRun() && (h != nil || r.mayReturn()) {
-		stop := Step{Kind: StopHost, Host: r.op.Host}
-		if stop.Host == "" {
-			stop.Member = r.op.Member
-		}
-		steps = append(steps, stop)
+		steps = r.stopSteps()
 	}
 	steps = append(steps, r.unguardSteps()...)
 	if h == nil || h.Node == nil {
@@ -156,6 +156,8 @@ func (r *removal) byAnnotation() bool {
 		return false // The controller would find no member, or another.
 	case r.seat.Role == Learner || r.returned():
 		return false // It must go before it is promoted or its host is stopped.
+	case r.calledFor(StopAPIServer):
+		return false // The controller may be on the target, and would be cut off.
 	case r.Traits.RequestStopsEtcd && !r.canSpare():
 		return false // It would be stopped while still a voter.
 	case r.guarded() || r.some(func(s *seat) bool { return s.Name == "" }):

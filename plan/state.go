@@ -15,6 +15,8 @@ type State struct {
 	// KeepsNames says that the distro takes a member's name off its Node as it acknowledges
 	// a removal annotation, that it can crash on such a Node, and that its adapter can put the name back.
 	KeepsNames bool `json:"keepsNames,omitempty"`
+	// HostSteps are the kinds of step that can be taken on a host. There are none without access to it.
+	HostSteps []StepKind `json:"hostSteps,omitempty"`
 	// ExternalDatastore says that the distro does not manage the datastore, which is an
 	// external etcd, SQLite or a SQL server. A member of it may still run on a server.
 	ExternalDatastore bool `json:"externalDatastore,omitempty"`

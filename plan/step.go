@@ -22,6 +22,9 @@ type Step struct {
 	// Recheck says that a drain finished earlier. If a preview finds nothing left to do,
 	// set [Node.Drained] and plan again.
 	Recheck bool `json:"recheck,omitempty"`
+	// StopsItself tells the host, in a step that [Step.Leaves], to stop its services once its etcd says that the
+	// member has gone. In [StopServices] it says that the host was told so, and may be out of reach.
+	StopsItself bool `json:"stopsItself,omitempty"`
 }
 
 // StepKind names an action.
@@ -29,6 +32,9 @@ type StepKind string
 
 // The actions, in their usual order.
 const (
+	// CheckHost proves that the host can be reached and is the right one. It changes nothing,
+	// and is in no plan: it shows only in an [Attempt].
+	CheckHost StepKind = "CheckHost"
 	// Drain cordons the Node, evicts its pods and waits for its volumes to detach.
 	Drain StepKind = "Drain"
 	// MoveDependants points the hosts that joined through this one at Successor.
@@ -37,6 +43,12 @@ const (
 	ShiftTraffic StepKind = "ShiftTraffic"
 	// MoveLeader moves leadership from Member to To.
 	MoveLeader StepKind = "MoveLeader"
+	// HoldService keeps a server that would join again from restarting.
+	HoldService StepKind = "HoldService"
+	// StopControllers stops the host's controller manager and scheduler, and frees their Leases.
+	StopControllers StepKind = "StopControllers"
+	// StopAPIServer stops the host's API server, and any kube-vip before it.
+	StopAPIServer StepKind = "StopAPIServer"
 	// AddPlaceholder adds a learner at [PlaceholderURL], so that a removed server cannot join again.
 	AddPlaceholder StepKind = "AddPlaceholder"
 	// RequestRemoval puts the removal annotation on the Node, for the distro to remove Member.
@@ -51,6 +63,10 @@ const (
 	DisarmAlarm StepKind = "DisarmAlarm"
 	// KeepName marks the annotation on a Node as answered, and leaves the member's name there.
 	KeepName StepKind = "KeepName"
+	// KeepStopped tells the host not to undo those three steps, and stops a server that was held.
+	KeepStopped StepKind = "KeepStopped"
+	// StopServices takes the place of StopHost: it stops and disables the distro's services, and ends their containers.
+	StopServices StepKind = "StopServices"
 	// StopHost is the caller's: stop everything on the host, for good.
 	StopHost StepKind = "StopHost"
 	// RemovePlaceholder removes that learner, which is Member.
@@ -61,6 +77,8 @@ const (
 	ReleaseFinalizers StepKind = "ReleaseFinalizers"
 	// Uncordon undoes the cordon of a drain, and no other.
 	Uncordon StepKind = "Uncordon"
+	// RestoreHost undoes HoldService, StopControllers and StopAPIServer, without waiting for the host to.
+	RestoreHost StepKind = "RestoreHost"
 )
 
 // Irreversible reports whether the step takes a member out of the cluster.
@@ -68,12 +86,20 @@ func (s Step) Irreversible() bool { return s.Kind == RemoveMember || s.Kind == R
 
 // touchesHost reports whether the step acts on the machine itself, or on what runs there.
 func (s Step) touchesHost() bool {
-	return s.Kind == Drain || s.Kind == MoveDependants || s.Kind == ShiftTraffic || s.Kind == StopHost
+	return s.Kind == Drain || s.Kind == MoveDependants || s.Kind == ShiftTraffic || s.stopsHost()
 }
+
+// stopsHost reports whether the step stops all or part of the host for good.
+func (s Step) stopsHost() bool {
+	return s.Kind == KeepStopped || s.Kind == StopServices || s.Kind == StopHost
+}
+
+// Undoes reports whether the step only makes things safer, and so is taken whatever the verdict.
+func (s Step) Undoes() bool { return s.Kind == WithdrawRequest || s.Kind == RestoreHost }
 
 // needsHostRunning reports whether the host must not be stopped before the step is done.
 func (s Step) needsHostRunning() bool {
-	return s.Kind != StopHost && s.Kind != RemovePlaceholder && s.Kind != DeleteNode && s.Kind != ReleaseFinalizers
+	return !s.stopsHost() && s.Kind != RemovePlaceholder && s.Kind != DeleteNode && s.Kind != ReleaseFinalizers
 }
 
 // CallsEtcd reports whether the step is a call to etcd.
@@ -101,6 +127,20 @@ func (s Step) String() string {
 		return fmt.Sprintf("take %s out of the load balancer", s.Host)
 	case MoveLeader:
 		return fmt.Sprintf("move leadership from %s to %s", s.Member, s.To)
+	case CheckHost:
+		return "reach " + s.Host + " as root"
+	case HoldService:
+		return fmt.Sprintf("keep the server on %s from restarting", s.Host)
+	case StopControllers:
+		return fmt.Sprintf("stop the controller manager and scheduler on %s, and free their leases", s.Host)
+	case StopAPIServer:
+		return "stop the API server on " + s.Host
+	case KeepStopped:
+		return fmt.Sprintf("have the control plane on %s stay stopped", s.Host)
+	case StopServices:
+		return fmt.Sprintf("stop and disable the distro's services on %s, and end their containers", s.Host)
+	case RestoreHost:
+		return "put back what was stopped on " + s.Host
 	case AddPlaceholder:
 		return "add a placeholder learner to keep the server out"
 	case RemovePlaceholder:

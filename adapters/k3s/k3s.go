@@ -17,7 +17,7 @@ func New() membership.Adapter { return adapter{k3sfamily.Adapter{Program: k3sfam
 type adapter struct{ k3sfamily.Adapter }
 
 func (a adapter) Layout() distro.Layout {
-	layout := a.Program.Layout("https://docs.k3s.io/datastore/backup-restore")
+	layout := a.CommonLayout("https://docs.k3s.io/datastore/backup-restore")
 	// k3s runs etcd in its own process. Cluster API's k3s provider installs these pods to reach it.
 	layout.EtcdProxy = "app=etcd-proxy"
 	return layout

@@ -58,9 +58,7 @@ func (adapter) Describe(objects membership.Objects) (membership.Description, err
 	}
 	podsOn := map[string][]*corev1.Pod{}
 	for i := range objects.Pods {
-		pod := &objects.Pods[i]
-		static := pod.Name == pod.Labels["component"]+"-"+pod.Spec.NodeName
-		if static && pod.Namespace == metav1.NamespaceSystem {
+		if pod := &objects.Pods[i]; isStatic(pod) {
 			podsOn[pod.Spec.NodeName] = append(podsOn[pod.Spec.NodeName], pod)
 		}
 	}
@@ -109,6 +107,17 @@ func describeCluster(configMaps []corev1.ConfigMap) (membership.Description, err
 // staticPod is the command line of a control-plane pod.
 type staticPod []string
 
+func isStatic(pod *corev1.Pod) bool {
+	return pod.Name == pod.Labels["component"]+"-"+pod.Spec.NodeName && pod.Namespace == metav1.NamespaceSystem
+}
+
+func commandLine(pod *corev1.Pod) staticPod {
+	if len(pod.Spec.Containers) == 0 {
+		return nil
+	}
+	return slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
+}
+
 // flag returns "" for a value that only the kubelet can expand.
 func (args staticPod) flag(name string) string {
 	if value, _ := flagtext.Value(args, name); !strings.Contains(value, "$(") {
@@ -122,10 +131,7 @@ func (args staticPod) list(name string) []string {
 }
 
 func addStaticPod(h *plan.Host, pod *corev1.Pod, d *membership.Description) {
-	var args staticPod
-	if len(pod.Spec.Containers) > 0 {
-		args = slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
-	}
+	args := commandLine(pod)
 	// The control plane marks every pod of an unreachable Node unready, which says nothing.
 	failing := h.Node.Kubelet == plan.Healthy && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status != corev1.ConditionTrue

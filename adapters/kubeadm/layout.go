@@ -7,7 +7,12 @@ import (
 	"path/filepath"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/offramp/offramp/internal/distro"
+	"github.com/offramp/offramp/internal/hostscript"
+	"github.com/offramp/offramp/membership/host"
+	"github.com/offramp/offramp/plan"
 )
 
 const (
@@ -16,7 +21,23 @@ const (
 )
 
 func (adapter) Layout() distro.Layout {
-	return distro.Layout{Kubeconfig: "/etc/kubernetes/admin.conf", Etcd: kubeadmPair("etcd/healthcheck-client"), ExternalEtcd: externalEtcd}
+	return distro.Layout{Kubeconfig: "/etc/kubernetes/admin.conf", Etcd: kubeadmPair("etcd/healthcheck-client"), EtcdOn: etcdOn, ExternalEtcd: externalEtcd}
+}
+
+// Script implements [membership.Scripter].
+func (adapter) Script(step plan.Step, _ *corev1.Node) (host.Script, bool) {
+	return hostscript.Distro{Manifests: "$dir/manifests", Services: "kubelet.service"}.Script(step, "/etc/kubernetes")
+}
+
+// etcdOn gives the files that the host's API server uses, wherever they are and whoever runs etcd.
+func etcdOn(node *corev1.Node, pods []corev1.Pod) distro.Certificates {
+	for i := range pods {
+		if pod := &pods[i]; isStatic(pod) && pod.Spec.NodeName == node.Name && pod.Labels["component"] == "kube-apiserver" {
+			args := commandLine(pod)
+			return distro.Certificates{CA: args.flag("--etcd-cafile"), Cert: args.flag("--etcd-certfile"), Key: args.flag("--etcd-keyfile")}
+		}
+	}
+	return distro.Certificates{}
 }
 
 // externalEtcd gives Kubespray's places, and then that of kubeadm's own guide. Kubespray

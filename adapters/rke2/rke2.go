@@ -16,7 +16,7 @@ func New() membership.Adapter { return adapter{k3sfamily.Adapter{Program: k3sfam
 type adapter struct{ k3sfamily.Adapter }
 
 func (a adapter) Layout() distro.Layout {
-	layout := a.Program.Layout("https://docs.rke2.io/datastore/backup_restore")
+	layout := a.CommonLayout("https://docs.rke2.io/datastore/backup_restore")
 	layout.Title = "RKE2"
 	return layout
 }

@@ -37,6 +37,7 @@ func TestLive(t *testing.T) {
 		{"on a control-plane host", "k3s", 3, onAHost},
 		{"interrupted and resumed", "kubeadm", 3, interruptedAndResumed},
 		{"stop command", "kubeadm", 3, stopCommand},
+		{"no host access", "kubeadm", 3, noHostAccess},
 		{"leftovers", "kubeadm", 3, leftovers},
 		{"returns during the stop command", "rke2", 2, returnsDuringStopCommand},
 		{"returns during the prompt", "rke2", 2, returnsDuringPrompt},

@@ -13,9 +13,9 @@ func (a *app) abortCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "abort NODE | --member HEXID",
 		Short: "Call a removal off, and say what cannot be undone",
-		Long: `Withdraw a removal annotation, uncordon a Node that offramp cordoned, and forget the
-removal. Evicted pods do not come back, and neither does a removed member. Stop any
-offramp remove that is still running first.`,
+		Long: `Withdraw a removal annotation, start what offramp stopped on the host, uncordon a Node that
+it cordoned, and forget the removal. Evicted pods do not come back, and neither does a
+removed member. Stop any offramp remove that is still running first.`,
 		Example:           a.examples("offramp abort cp-1"),
 		Args:              t.args(""),
 		ValidArgsFunction: a.completeNodes(true),
@@ -26,6 +26,14 @@ offramp remove that is still running first.`,
 			}
 			defer s.close()
 			s.Progress = a.newProgress().plan
+			s.host.allowPods()
+			if err := s.useHost(&t.request); err != nil {
+				return err
+			}
+			if s.lacksEtcd() {
+				// An abort can do without etcd, and says so below.
+				_ = s.withEtcd(ctx, func() error { _, err := s.Observe(ctx); return err })
+			}
 			p, err := s.Abort(ctx, t.request)
 			if err != nil {
 				return err

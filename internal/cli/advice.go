@@ -20,7 +20,7 @@ func (a *app) suggest(verb string, words ...string) item {
 	line := []string{a.name, verb}
 	for _, f := range a.carried {
 		group := strings.Join(f.Annotations[groupKey], "")
-		applies := group == etcdFlags || group == kubernetesFlags
+		applies := group == etcdFlags || group == kubernetesFlags || group == hostFlags
 		switch verb {
 		case "plan", "remove":
 			applies = f.Name != "grace"
@@ -64,6 +64,9 @@ func requestWords(r plan.Request, flags ...string) []string {
 	if r.HostStopped {
 		flags = append(flags, "--host-stopped")
 	}
+	if r.StopServices {
+		flags = append(flags, "--stop-services")
+	}
 	if r.Host == "" {
 		return append(flags, "--member", r.Member.String())
 	}
@@ -77,7 +80,11 @@ func (a *app) removalAdvice(v *view, r plan.Request, host string, watch bool) it
 	if h := hostNamed(v.state, host); h != nil && h.Machine != "" {
 		return deleteMachine(h)
 	}
-	if watch {
+	switch {
+	case !watch || r.StopServices:
+	case slices.ContainsFunc(v.Steps, plan.Step.OnHost):
+		r.StopServices = true
+	default:
 		return a.suggest("remove", requestWords(r, stopExample)...)
 	}
 	return a.suggest("remove", requestWords(r)...)
@@ -102,6 +109,8 @@ func (a *app) advise(v *view, distroName string) {
 	case plan.QuorumLost:
 		v.next = append(v.next, sentences("no removal can help; the last resort is "+cmp.Or(layout.Recovery, etcdRecovery))...)
 		return
+	case plan.HostAccessFailed, plan.HandOverFailed:
+		v.next = append(v.next, sentences("--host-access none goes on without it, and --host-shell gives another way in")...)
 	case plan.EndpointUnresolved:
 		v.next = append(v.next, sentences("the flag that allows it is --allow-endpoint-host")...)
 	case plan.EvidenceMissing, plan.EvidenceConflicts, plan.ClusterIDMismatch, plan.DifferentCluster:

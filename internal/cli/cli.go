@@ -151,13 +151,14 @@ func (a *app) root() *cobra.Command {
 		Long: `offramp takes a control-plane node out of a ` + series("or", distroNames(title)) + ` cluster without
 losing etcd quorum, leaving a member behind or hanging.
 
-On a control-plane host it needs no flags. Elsewhere, give it a kubeconfig and etcd's
-client certificates. With no cluster at all, status and plan read saved output.
+It needs only a kubeconfig: it reads etcd's certificate from a host, through a temporary
+pod, unless it runs on one or is given the files. With no cluster at all, status and plan
+read saved output.
 
 Exit status: 0 Proceed or Done, 1 failure, 2 bad usage or input, 3 Wait, 4 Blocked.`,
 		Example: a.examples(`offramp status
 offramp plan cp-1
-offramp remove cp-1 --stop-command 'ssh "root@$OFFRAMP_ADDRESS" systemctl poweroff'
+offramp remove cp-1 --stop-services
 offramp plan cp-1 --from ./ticket/`),
 		Version:       version(),
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: a.name},

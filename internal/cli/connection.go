@@ -31,6 +31,9 @@ type connection struct {
 	probeTimeout time.Duration
 	nodesOnly    bool
 
+	hostAccess           choice
+	hostShell, hostImage string
+
 	flags *pflag.FlagSet
 }
 
@@ -51,6 +54,12 @@ func (c *connection) bind(flags *pflag.FlagSet) {
 		flags.StringVar(&c.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default kubectl's, or else the distro's on this host)")
 		flags.Var(&c.distro, "distro", "the distro (default detected from the Nodes)")
 		flags.StringVar(&c.hostRoot, "host-root", "", "`folder` in which the host's files are mounted, such as /host in a debug pod")
+	}))
+	c.hostAccess = oneOf(hostAuto, hostAuto, hostPod, hostLocal, hostShell, hostNone)
+	flags.AddFlagSet(grouped(hostFlags, func(flags *pflag.FlagSet) {
+		flags.Var(&c.hostAccess, "host-access", "how to be root on a host; auto is local for this one, and else a temporary pod where that can be had")
+		flags.StringVar(&c.hostShell, "host-shell", "", "shell `prefix` that runs a command as root on a host, such as 'ssh \"root@$OFFRAMP_ADDRESS\"'")
+		flags.StringVar(&c.hostImage, "host-image", "", "`image` for the pod, which must be on the host already (default the pause image)")
 	}))
 	flags.AddFlagSet(grouped(etcdFlags, func(flags *pflag.FlagSet) {
 		flags.StringSliceVar(&c.endpoints, "etcd-endpoints", nil, "`URLs` to dial directly, as for etcdctl")

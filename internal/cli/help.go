@@ -26,6 +26,7 @@ const (
 	groupKey        = "group"
 	policyFlags     = "Policy"
 	drainFlags      = "Drain"
+	hostFlags       = "Host access"
 	etcdFlags       = "etcd"
 	kubernetesFlags = "Kubernetes"
 )
@@ -41,8 +42,8 @@ func grouped(heading string, bind func(*pflag.FlagSet)) *pflag.FlagSet {
 func usageTemplate(root *cobra.Command) string {
 	cobra.AddTemplateFunc("groupedFlags", func(cmd *cobra.Command) string {
 		var sections []string
-		for _, heading := range []string{"", policyFlags, drainFlags, etcdFlags, kubernetesFlags} {
-			if heading == etcdFlags && cmd.Name() == "drain" {
+		for _, heading := range []string{"", policyFlags, drainFlags, hostFlags, etcdFlags, kubernetesFlags} {
+			if (heading == etcdFlags || heading == hostFlags) && cmd.Name() == "drain" {
 				continue
 			}
 			flags := pflag.NewFlagSet(heading, pflag.ContinueOnError)

@@ -6,6 +6,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -13,7 +14,7 @@ import (
 func leasesOf(h *plan.Host, leases []coordinationv1.Lease) (held []string) {
 	names := slices.Concat([]string{h.NodeName}, h.Addresses) // Its hostname is among them.
 	for _, lease := range leases {
-		if lease.Spec.HolderIdentity == nil || lease.Labels["apiserver.kubernetes.io/identity"] != "" {
+		if lease.Spec.HolderIdentity == nil || lease.Labels[kube.IdentityLabel] != "" {
 			continue
 		}
 		// Controllers follow the hostname with "_" and an ID of their own.

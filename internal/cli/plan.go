@@ -11,6 +11,7 @@ import (
 
 	"github.com/offramp/offramp/drain"
 	"github.com/offramp/offramp/internal/saved"
+	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -55,7 +56,7 @@ offramp plan cp-1 -o json | jq -r .verdict`),
 			if g.scales() && g.scaleTo < 1 {
 				return usagef("--scale-to must be at least 1")
 			}
-			v, err := a.plan(ctx, g, options)
+			v, err := a.plan(ctx, &g, options)
 			if err != nil {
 				return err
 			}
@@ -73,14 +74,14 @@ offramp plan cp-1 -o json | jq -r .verdict`),
 	g.bindSteps(cmd.Flags())
 	cmd.Flags().IntVar(&g.scaleTo, "scale-to", 0, "choose what to remove so that `N` voters remain")
 	cmd.MarkFlagsMutuallyExclusive("scale-to", "skip-drain")
-	cmd.MarkFlagsMutuallyExclusive("scale-to", "host-stopped")
+	cmd.MarkFlagsMutuallyExclusive("scale-to", "host-stopped", "stop-services")
 	a.bindFrom(cmd)
 	a.bindRemovalPolicy(cmd)
 	a.group(cmd, drainFlags, func(flags *pflag.FlagSet) { settings.bind(flags, true) })
 	return cmd
 }
 
-func (a *app) plan(ctx context.Context, g goal, options drain.Options) (*view, error) {
+func (a *app) plan(ctx context.Context, g *goal, options drain.Options) (*view, error) {
 	if len(a.from) > 0 {
 		return a.planSaved(ctx, g, options)
 	}
@@ -92,22 +93,32 @@ func (a *app) plan(ctx context.Context, g goal, options drain.Options) (*view, e
 	return a.planLive(ctx, s, g)
 }
 
-func (a *app) planLive(ctx context.Context, s *session, g goal) (*view, error) {
+func (a *app) planLive(ctx context.Context, s *session, g *goal) (*view, error) {
+	if err := s.useHost(&g.request); err != nil {
+		return nil, err
+	}
 	var p plan.Plan
 	var state plan.State
-	var err error
-	if !g.scales() {
-		p, state, err = s.Plan(ctx, g.request)
-	} else if state, err = s.Observe(ctx); err == nil {
-		p, err = plan.ScaleDown(state, g.scaleTo, a.policy)
-	}
+	err := s.withEtcd(ctx, func() (err error) {
+		if !g.scales() {
+			p, state, err = s.Plan(ctx, g.request)
+		} else if state, err = s.Observe(ctx); err == nil {
+			p, err = plan.ScaleDown(state, g.scaleTo, a.policy)
+		}
+		if s.lacksEtcd() && state.HostsKnown && p.Reason == plan.EtcdUnreachable {
+			return membership.ErrNoEtcd // A member of the external etcd runs on the target.
+		}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	s.complete(&state)
-	if s.lacksEtcd() && state.HostsKnown && p.Reason == plan.EtcdUnreachable {
-		return nil, usage(errNoEtcd) // A member of the external etcd runs on the target.
+	for _, attempt := range state.Attempts {
+		if attempt.Step.Kind == plan.CheckHost && s.dropHost(&g.request, attempt.Why.Message) {
+			state.HostSteps = nil
+		}
 	}
+	s.complete(&state)
 	v, err := newView(&state, "live")
 	if err != nil {
 		return nil, err
@@ -125,7 +136,7 @@ func (a *app) planLive(ctx context.Context, s *session, g goal) (*view, error) {
 	return v, cmp.Or(ctx.Err(), g.decide(v, a.policy))
 }
 
-func (a *app) planSaved(ctx context.Context, g goal, options drain.Options) (*view, error) {
+func (a *app) planSaved(ctx context.Context, g *goal, options drain.Options) (*view, error) {
 	files, v, err := a.load(ctx, g.request.Host)
 	if err != nil {
 		return nil, err
@@ -201,8 +212,7 @@ func (v *view) addLeases(leases []coordinationv1.Lease) {
 func (a *app) recommend(v *view, g goal) {
 	switch {
 	case v.Reason == plan.HostNotStopped || v.Reason == plan.AddressReused:
-		g.request.HostStopped, g.request.SkipDrain = true, false
-		v.next = append(v.next, a.removalAdvice(v, g.request, v.Host, false))
+		v.next = append(v.next, a.removalAdvice(v, g.stopped(), v.Host, false))
 	case v.Verdict != plan.Proceed:
 	case g.scales():
 		for _, victim := range v.Victims {

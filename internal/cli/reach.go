@@ -15,7 +15,7 @@ import (
 	"github.com/offramp/offramp/membership/etcd/portforward"
 )
 
-var errNoEtcd = errors.New("there is no way to reach etcd: run offramp on a control-plane host, " +
+var errNoEtcd = errors.New("there is no way to reach etcd: give --host-access pod to read its certificate from a host, run offramp on a control-plane host, " +
 	"or give --etcd-cacert, --etcd-cert and --etcd-key, or --etcd-endpoints (on " + annotatingDistros("and") + ", --nodes-only does without)")
 
 func (c *connection) tunnelled() bool { return c.route.value == portForward || c.proxy != "" }

@@ -16,15 +16,15 @@ import (
 // removal is the command line of remove.
 type removal struct {
 	goal
-	settings    drainSettings
-	yes         bool
-	stopCommand string
-	timeout     duration
+	settings                  drainSettings
+	yes                       bool
+	stopCommand, shiftCommand string
+	timeout                   duration
 }
 
 // errUnwatched is how the command puts [plan.NeedsWatching], since the cure is another command line.
 var errUnwatched = usagef("this server would join again by itself, and stopping it after that would lose quorum, " +
-	"so offramp must watch until it is stopped: give --stop-command, run in a terminal, or give --host-stopped if it is already off")
+	"so offramp must watch until it is stopped: give --stop-services or --stop-command, run in a terminal, or give --host-stopped if it is already off")
 
 func (a *app) removeCommand() *cobra.Command {
 	var r removal
@@ -34,10 +34,16 @@ func (a *app) removeCommand() *cobra.Command {
 		Long: `Show the plan, ask, and carry it out, checking again before every step. Ctrl-C stops it
 safely, and the same command resumes.
 
-The host is yours to stop. With --stop-command, offramp runs that in a shell once the
-host may be stopped, with OFFRAMP_NODE and OFFRAMP_ADDRESS in its environment. Without,
-it exits 3 and keeps the Node; stop the host and run it again with --host-stopped.`,
-		Example: a.examples(`offramp remove cp-1
+Where it can be root on the host, as through a temporary pod, it first stops the
+controllers and the API server there, so that clients do not notice. If the removal does
+not follow, the host starts them again by itself.
+
+With --stop-services it then stops and disables the distro on the host, and deletes the
+Node. With --stop-command it runs that in a shell instead, with OFFRAMP_NODE and
+OFFRAMP_ADDRESS in its environment. With neither, it exits 3 and keeps the Node; stop
+the host and run it again with --host-stopped.`,
+		Example: a.examples(`offramp remove cp-1 --stop-services
+offramp remove cp-1
 offramp remove cp-1 --host-stopped
 offramp remove cp-1 --yes ` + stopExample + `
 offramp remove --member 6a405fa76062f71c`),
@@ -45,9 +51,11 @@ offramp remove --member 6a405fa76062f71c`),
 		ValidArgsFunction: a.completeNodes(true),
 	}
 	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
-		// An unset variable in a script must not pass for a host that was stopped.
-		if cmd.Flags().Changed("stop-command") && strings.TrimSpace(r.stopCommand) == "" {
-			return usagef("--stop-command is empty")
+		// An unset variable in a script must not pass for a step that was taken.
+		for _, name := range []string{"stop-command", "shift-command"} {
+			if f := cmd.Flags().Lookup(name); f.Changed && strings.TrimSpace(f.Value.String()) == "" {
+				return usagef("--%s is empty", name)
+			}
 		}
 		return a.remove(ctx, &r)
 	})
@@ -56,6 +64,8 @@ offramp remove --member 6a405fa76062f71c`),
 	r.bindSteps(flags)
 	flags.BoolVarP(&r.yes, "yes", "y", false, "do not ask")
 	flags.StringVar(&r.stopCommand, "stop-command", "", "shell `command` that stops the host for good, and exits 0 once it is off")
+	flags.StringVar(&r.shiftCommand, "shift-command", "", "shell `command` that takes the host out of the API's load balancer, before anything there is stopped")
+	cmd.MarkFlagsMutuallyExclusive("stop-services", "stop-command")
 	flags.Var(&r.timeout, "timeout", "give up waiting after this long, with exit status 3")
 	a.bindRemovalPolicy(cmd)
 	a.group(cmd, drainFlags, func(flags *pflag.FlagSet) { r.settings.bind(flags, true) })
@@ -82,7 +92,15 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	s, err := a.open(planning, act, options)
 	if err == nil {
 		defer s.close()
-		v, err = a.planLive(planning, s, r.goal)
+		if r.yes {
+			s.host.allowPods()
+		}
+		if r.shiftCommand != "" {
+			shifter := newBackground(ctx, a.hook("shift", r.shiftCommand, "so the member is kept"))
+			defer shifter.close()
+			s.ShiftTraffic, r.request.ShiftTraffic = shifter.poll, true
+		}
+		v, err = a.planLive(planning, s, &r.goal)
 	}
 	if err != nil && timedOut(planning) {
 		return a.unanswered(r.request)
@@ -100,10 +118,17 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 		r.request.Confirmed = v.Confirmation()
 	}
 
+	s.host.allowPods()
 	shown = a.newProgress()
 	ctx, cancel = limit(ctx, r.timeout)
 	defer cancel()
 	p, err := a.carryOut(ctx, s, r, shown, v.state.Traits)
+	if err == nil && p.Reason == plan.HostAccessFailed && s.dropHost(&r.request, p.Message) {
+		a.log.section(yellow, "NOTE", sentences(p.Message, "without host access, clients of its API server hang until the host is stopped")...)
+		if r.yes || a.agrees(ctx, "Go on without?") {
+			p, err = a.carryOut(ctx, s, r, shown, v.state.Traits)
+		}
+	}
 	switch {
 	case p.Verdict == "" && timedOut(ctx):
 		return a.unanswered(r.request)
@@ -117,8 +142,7 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	end := &view{Plan: p}
 	a.advise(end, v.state.Distro)
 	if p.Reason == plan.HostNotStopped || p.Reason == plan.AddressReused {
-		r.request.HostStopped, r.request.SkipDrain = true, false
-		end.next = append(end.next, a.suggest("remove", requestWords(r.request)...))
+		end.next = append(end.next, a.suggest("remove", requestWords(r.stopped())...))
 	}
 	if errors.Is(err, errUnwatched) || err == nil {
 		a.log.line("")
@@ -128,7 +152,7 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	}
 	if exposed := p.MemberGone() && needsWatching(p, v.state.Traits); exposed {
 		a.log.section(red, "DANGER", item{text: "Nothing is watching now, and a placeholder lasts five minutes at most. If the server joins again, " +
-			"stopping it loses quorum: run this again, with --stop-command or in a terminal, before you stop it."})
+			"stopping it loses quorum: run this again, with --stop-services or --stop-command or in a terminal, before you stop it."})
 	}
 	return err
 }
@@ -162,8 +186,7 @@ func (a *app) review(ctx context.Context, r *removal, v *view) (bool, error) {
 	case !isTerminal(a.stdin):
 		return false, usagef("there is no terminal to ask on, so nothing was changed; give --yes to go ahead")
 	}
-	answer, err := a.ask(ctx, "Remove "+targetName(v.Plan)+"? [y/N]")
-	if err == nil && (answer == "y" || answer == "yes") {
+	if a.agrees(ctx, "Remove "+targetName(v.Plan)+"?") {
 		return true, nil
 	}
 	return false, errors.New("not confirmed, so nothing was changed")
@@ -173,24 +196,23 @@ func targetName(p plan.Plan) string { return cmp.Or(p.Host, "member "+p.Member.S
 
 // attended reports whether the host will be stopped while offramp runs.
 func (r *removal) attended(a *app) bool {
-	return r.stopCommand != "" || r.request.HostStopped || isTerminal(a.stdin)
+	return r.stopCommand != "" || r.request.StopServices || r.request.HostStopped || isTerminal(a.stdin)
 }
+
+const keepsNode = "so the Node is kept"
 
 func (a *app) carryOut(ctx context.Context, s *session, r *removal, shown *progress, traits plan.Traits) (plan.Plan, error) {
 	s.Progress = shown.plan
-	stopWith := func(stop func(context.Context, plan.Host) error) (plan.Plan, error) {
-		stopper := newStopper(ctx, stop)
+	stopWith := func(stop hostWork) (plan.Plan, error) {
+		stopper := newBackground(ctx, stop)
 		defer stopper.close()
 		s.StopHost = stopper.poll
 		return s.Run(ctx, r.request)
 	}
 	if r.stopCommand != "" {
-		deadline := a.policy.WithDefaults().WaitDeadline
-		p, err := stopWith(func(ctx context.Context, host plan.Host) error {
-			return a.runStopCommand(ctx, r.stopCommand, host, deadline)
-		})
+		p, err := stopWith(a.hook("stop", r.stopCommand, keepsNode))
 		if err == nil && p.Reason == plan.HostNotStopped { // The library's deadline came first.
-			err = stopCommandOverdue(deadline)
+			err = a.hookOverdue("stop", keepsNode)
 		}
 		return p, err
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp"
 	"github.com/offramp/offramp/drain"
@@ -24,6 +23,8 @@ type session struct {
 	*offramp.Remover
 	// local is the distro of the host that we run on, if it is a control-plane host.
 	local membership.Adapter
+	// host is nil if there is to be no host access.
+	host *hostAccess
 	// patience is how long status waits for the API server.
 	patience time.Duration
 }
@@ -55,6 +56,9 @@ func (a *app) open(ctx context.Context, why purpose, drainOptions drain.Options)
 		return nil, err
 	}
 
+	if s.host, err = a.newHostAccess(config); err != nil {
+		return nil, usage(err)
+	}
 	options, err := c.options(config, s.local != nil)
 	if err == nil {
 		options.Drain = drainOptions
@@ -98,7 +102,50 @@ func checkNodesOnly(traits plan.Traits) error {
 	return nil
 }
 
-func (s *session) close() { _ = s.Close() }
+func (s *session) close() {
+	_ = s.Close()
+	s.host.close()
+}
+
+// withEtcd does some work. If that turns out to need etcd, and the flags give no way there,
+// it gets one from a host and does the work again.
+func (s *session) withEtcd(ctx context.Context, work func() error) error {
+	if err := work(); !errors.Is(err, membership.ErrNoEtcd) || s.host == nil {
+		return err
+	}
+	switch err := s.ReachEtcd(ctx, s.host.forEtcd()); {
+	case err == nil:
+		return work()
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, errNoConsent) || errors.Is(err, membership.ErrNoEtcd):
+		return membership.ErrNoEtcd
+	default:
+		return usagef("there is no way to reach etcd: %w; otherwise give --etcd-cacert, --etcd-cert and --etcd-key, or --host-shell", err)
+	}
+}
+
+// useHost lets a removal act on its host, if the flags do.
+func (s *session) useHost(request *plan.Request) error {
+	switch {
+	case s.host != nil:
+		s.Host = s.host
+	case request.StopServices:
+		return usagef("--stop-services needs host access, and --host-access is none")
+	default:
+		request.WithoutHost = "--host-access is none"
+	}
+	return nil
+}
+
+// dropHost goes on without host access, if that was only to be used where it can be had.
+func (s *session) dropHost(request *plan.Request, why string) (dropped bool) {
+	if s.Host == nil || s.host.mode != hostAuto || request.StopServices {
+		return false
+	}
+	s.Host, request.WithoutHost = nil, why
+	return true
+}
 
 // adapter is the cluster's distro. It has no name until Nodes have shown it.
 func (s *session) adapter() membership.Adapter {
@@ -130,9 +177,5 @@ func (s *session) complete(state *plan.State) {
 func (s *session) leases(ctx context.Context) ([]coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	list, err := s.Cluster.(*membership.API).Client().CoordinationV1().Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return list.Items, nil
+	return s.Cluster.(*membership.API).Leases(ctx)
 }

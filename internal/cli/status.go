@@ -58,7 +58,12 @@ func (a *app) glance(ctx context.Context) (*view, error) {
 		return nil, err
 	}
 	defer s.close()
-	state, unread, err := s.Glance(ctx, s.patience)
+	var state plan.State
+	var unread []string
+	err = s.withEtcd(ctx, func() (err error) {
+		state, unread, err = s.Glance(ctx, s.patience)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

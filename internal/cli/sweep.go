@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/offramp/offramp/drain"
+	"github.com/offramp/offramp/membership"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -41,12 +42,18 @@ func (a *app) sweep(ctx context.Context, apply bool, timeout duration) error {
 	}
 	defer s.close()
 	var p plan.Plan
+	if apply {
+		s.host.allowPods()
+	}
 	if !apply || s.lacksEtcd() {
-		if p, err = s.SweepReport(ctx); err != nil {
+		err := s.withEtcd(ctx, func() (err error) {
+			if p, err = s.SweepReport(ctx); s.lacksEtcd() && p.Reason == plan.EtcdUnreachable {
+				return membership.ErrNoEtcd
+			}
 			return err
-		}
-		if s.lacksEtcd() && p.Reason == plan.EtcdUnreachable {
-			return usage(errNoEtcd)
+		})
+		if err != nil {
+			return err
 		}
 	}
 	if apply {

@@ -23,6 +23,7 @@ func (t *target) bindMember(flags *pflag.FlagSet) {
 func (t *target) bindSteps(flags *pflag.FlagSet) {
 	flags.BoolVar(&t.request.SkipDrain, "skip-drain", false, "leave the Node's pods where they are")
 	flags.BoolVar(&t.request.HostStopped, "host-stopped", false, "state that the host is off for good")
+	flags.BoolVar(&t.request.StopServices, "stop-services", false, "stop and disable the distro on the host, through host access, and go on to delete the Node")
 }
 
 // args accepts a Node's name or --member, or the flag named other, and only one of them.
@@ -46,6 +47,13 @@ func (t *target) args(other string) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+// stopped is the request that finishes this one, once the host is off.
+func (t *target) stopped() plan.Request {
+	r := t.request
+	r.HostStopped, r.SkipDrain, r.StopServices = true, false, false
+	return r
 }
 
 // nodeName accepts "node/NAME" too, as `kubectl get -o name` prints it.

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/offramp/offramp/membership"
 )
 
@@ -24,6 +26,8 @@ type Layout struct {
 	Kubeconfig string
 	// Etcd are a client's certificates for the distro's own etcd, on a control-plane host.
 	Etcd Certificates
+	// EtcdOn says where they are on a Node's host, by that Node and the adapter's pods. It is zero if the host has none.
+	EtcdOn func(node *corev1.Node, pods []corev1.Pod) Certificates
 	// ExternalEtcd lists where a host may have them for an etcd that the distro does not manage.
 	ExternalEtcd func(root string) []Certificates
 	// EtcdProxy selects the pods in kube-system that relay a port-forward to their Node's

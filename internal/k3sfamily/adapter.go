@@ -15,7 +15,7 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// Adapter implements [membership.Adapter], [membership.Requester] and [membership.Tidier].
+// Adapter implements [membership.Adapter], [membership.Requester], [membership.Tidier] and [membership.Scripter].
 type Adapter struct{ Program Program }
 
 // Name implements [membership.Adapter].
@@ -60,7 +60,7 @@ func (a Adapter) Describe(objects membership.Objects) (membership.Description, e
 		if h.Etcd || h.APIServer {
 			servers++
 			args, known := a.args(node)
-			if server := a.joinURL(node, args); server != "" {
+			if server := a.setting(node, args, "--server", "-s", "URL"); server != "" {
 				joinedThrough[address.Host(server)] = true
 			} else {
 				h.Founder = known && h.Etcd
@@ -114,14 +114,14 @@ func (a Adapter) args(node *corev1.Node) (args []string, known bool) {
 	return args, err == nil
 }
 
-// joinURL returns the server that a Node joined through, or "".
-func (a Adapter) joinURL(node *corev1.Node, args []string) string {
-	for _, flag := range []string{"--server", "-s"} {
-		if server, _ := flagtext.Value(args, flag); server != "" {
-			return server
+// setting returns what a Node was given by a flag, in its long or short form, or else by its environment.
+func (a Adapter) setting(node *corev1.Node, args []string, long, short, variable string) string {
+	for _, flag := range []string{long, short} {
+		if value, _ := flagtext.Value(args, flag); value != "" {
+			return value
 		}
 	}
 	var env map[string]string
 	_ = json.Unmarshal([]byte(node.Annotations[a.Program.nodeEnv()]), &env) // It is absent when empty.
-	return env[strings.ToUpper(string(a.Program))+"_URL"]
+	return env[strings.ToUpper(string(a.Program))+"_"+variable]
 }

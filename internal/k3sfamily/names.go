@@ -1,7 +1,5 @@
 package k3sfamily
 
-import "github.com/offramp/offramp/internal/distro"
-
 // Program is "k3s" or "rke2". Each puts its own name into the annotations they share.
 type Program string
 
@@ -22,17 +20,6 @@ const (
 	RancherEtcdRole = "rke.cattle.io/etcd-role"
 	RancherAPIRole  = "rke.cattle.io/control-plane-role"
 )
-
-// Layout is what the programs' hosts have in common. guide is the address of the program's recovery guide.
-func (p Program) Layout(guide string) distro.Layout {
-	name := string(p)
-	dir := "/var/lib/rancher/" + name + "/server/tls/etcd/"
-	return distro.Layout{
-		Kubeconfig: "/etc/rancher/" + name + "/" + name + ".yaml",
-		Etcd:       distro.Certificates{CA: dir + "server-ca.crt", Cert: dir + "server-client.crt", Key: dir + "server-client.key"},
-		Recovery:   "`" + name + " server --cluster-reset` on one server, " + guide,
-	}
-}
 
 // Remove is the removal annotation, which asks the controller to remove a Node's member.
 func (p Program) Remove() string { return p.etcdKey("remove") }

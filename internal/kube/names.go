@@ -1,6 +1,9 @@
 package kube
 
 import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
@@ -16,6 +19,19 @@ const (
 // IsServer reports whether a Node's labels give it a control-plane or etcd role.
 func IsServer(node labels.Set) bool {
 	return node.Has(ControlPlaneLabel) || node.Has(MasterLabel) || node.Has(EtcdLabel)
+}
+
+// DrainLabel on a pod tells a drain what to do with it, as it tells Cluster API's.
+const DrainLabel = "cluster.x-k8s.io/drain"
+
+// IdentityLabel is on the Lease that each API server keeps for itself.
+const IdentityLabel = "apiserver.kubernetes.io/identity"
+
+// NodeReady reports whether the Node's kubelet says that it is.
+func NodeReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
 }
 
 // Where offramp stores things in a cluster. Releases have written these, so they never change.

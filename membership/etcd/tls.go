@@ -39,6 +39,20 @@ func LoadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
 	return config, nil
 }
 
+// ParseTLS is [LoadTLS] for the contents of those files, which are all required.
+func ParseTLS(ca, cert, key []byte) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: x509.NewCertPool()}
+	if !config.RootCAs.AppendCertsFromPEM(ca) {
+		return nil, errors.New("the etcd CA holds no PEM certificate")
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("reading the etcd client certificate and key: %w", err)
+	}
+	config.Certificates = []tls.Certificate{pair}
+	return config, nil
+}
+
 // Verified returns a copy of a configuration that skips verification, as that of Cluster API's
 // kubeadm provider does, which verifies the server against its RootCAs after all. Through a
 // [Tunnel] the name is "localhost", which kubeadm, k3s and RKE2 put in etcd's certificates.
