@@ -25,7 +25,7 @@ const (
 	// nextHostAfter is how long one host has before another is asked too. A Node stays Ready
 	// for most of a minute after its host has died.
 	nextHostAfter = 3 * time.Second
-	// relaysWithin is how long ReachEtcd waits for relays. One that is later is waited for when it is dialled.
+	// relaysWithin is how much longer than for the certificate it waits for relays. One that is later is waited for when it is dialled.
 	relaysWithin = 5 * time.Second
 )
 
@@ -144,13 +144,16 @@ func readFromAny(ctx context.Context, access host.Access, nodes []corev1.Node, f
 				}
 				answers <- answer{pem, err}
 			}()
-			asked, late = asked+1, time.After(nextHostAfter)
+			// Only pods overlap. Two of ssh could each ask for a password.
+			if _, byPod := access.(relay); byPod {
+				late = time.After(nextHostAfter)
+			}
+			asked++
 		}
 		select {
 		case a := <-answers:
-			// Access that has led to a wrong host is not tried again.
-			if a.err == nil || errors.Is(a.err, host.ErrWrongHost) {
-				return a.pem, a.err
+			if a.err == nil {
+				return a.pem, nil
 			}
 			failed, firstErr = failed+1, cmp.Or(firstErr, a.err)
 		case <-late:
@@ -161,7 +164,7 @@ func readFromAny(ctx context.Context, access host.Access, nodes []corev1.Node, f
 
 // startRelays starts one on each Node, since a probe of etcd would not wait for that.
 func startRelays(ctx context.Context, relay relay, nodes []corev1.Node) (wait func()) {
-	ctx, cancel := context.WithTimeout(ctx, relaysWithin)
+	ctx, cancel := context.WithCancel(ctx)
 	var starts sync.WaitGroup
 	for i := range nodes {
 		starts.Add(1)
@@ -170,7 +173,11 @@ func startRelays(ctx context.Context, relay relay, nodes []corev1.Node) (wait fu
 			_, _ = relay.Relay(ctx, &nodes[i]) // A dial tries again, and reports the error.
 		}()
 	}
-	return func() { starts.Wait(); cancel() }
+	return func() {
+		defer cancel()
+		defer time.AfterFunc(relaysWithin, cancel).Stop()
+		starts.Wait()
+	}
 }
 
 func (r *Remover) relayTunnel(relay relay) (etcd.Tunnel, error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/offramp/offramp"
 	"github.com/offramp/offramp/membership/etcd"
+	"github.com/offramp/offramp/membership/host"
 	"github.com/offramp/offramp/membership/membershiptest/etcdtest"
 	"github.com/offramp/offramp/plan"
 )
@@ -36,6 +37,33 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(remove(context.Background(), config, etcdTLS, "cp-3"))
+}
+
+func removeWithKubeconfig(ctx context.Context, config *rest.Config, node string) (plan.Plan, error) {
+	pod, err := host.NewPod(config, host.PodOptions{})
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	defer pod.Close()
+	r, err := offramp.Open(ctx, config, offramp.Options{})
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	defer r.Close()
+	if err := r.ReachEtcd(ctx, pod); err != nil {
+		return plan.Plan{}, err
+	}
+	r.Host = pod
+	return r.Run(ctx, plan.Request{Host: node, StopServices: true})
+}
+
+// This removes cp-3 without its clients noticing, and stops its services, given only a kubeconfig.
+func ExampleRemover_ReachEtcd() {
+	config, err := clientcmd.BuildConfigFromFlags("", "kubeconfig")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(removeWithKubeconfig(context.Background(), config, "cp-3"))
 }
 
 // With no API server, a Remover can still say how etcd stands.

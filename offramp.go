@@ -1,5 +1,5 @@
 // Package offramp takes a control-plane node out of a cluster without losing etcd quorum,
-// leaving a member behind or hanging.
+// leaving a member behind, cutting off the API's clients or hanging.
 //
 // [Open] is the place to start. It wires up a [membership.Remover], which carries out what
 // package plan decides.

@@ -39,8 +39,7 @@ const succeeds = "exit 0"
 
 func withHost(t *testing.T, options membershiptest.Options) (*membershiptest.Cluster, *membership.Remover, *pretendHost) {
 	c := membershiptest.ForTest(t, options)
-	c.EditNode("cp-2", func(n *corev1.Node) { n.Status.NodeInfo.BootID = "boot-2" })
-	h := &pretendHost{cluster: c, bootID: "boot-2", answers: map[string]func() string{}}
+	h := &pretendHost{cluster: c, bootID: c.Node("cp-2").Status.NodeInfo.BootID, answers: map[string]func() string{}}
 	r := leavingTheHost(c)
 	r.Host = h
 	return c, r, h
@@ -117,7 +116,7 @@ func TestEachDistroLeavesInItsOwnOrder(t *testing.T) {
 
 func TestAWrongHostChangesNothing(t *testing.T) {
 	c, r, h := withHost(t, membershiptest.Options{})
-	h.bootID = "boot-1"
+	h.bootID = c.Node("cp-1").Status.NodeInfo.BootID
 	runRequest(t, r, second, plan.Blocked, plan.WrongHost)
 	if c.Node("cp-2").Spec.Unschedulable || !c.Record().IsZero() {
 		t.Error("the removal was begun")

@@ -100,7 +100,7 @@ func (r *removal) cannotUndo() (found []Finding) {
 	cannot(r.op.notes.TrafficShifted, r.name()+" was taken out of its load balancer", "put it back")
 	cannot(r.seenGone(), r.name()+" is no longer an etcd member; its Node, if cordoned, stays so",
 		"reset the host and join it again, or finish the removal")
-	cannot(r.mayStillCommit(), fmt.Sprintf("a removal of %s was already sent and may still commit", r.name()),
+	cannot(r.mayStillCommit(), fmt.Sprintf("a removal of %s may have been sent, and may still commit", r.name()),
 		"look at the member list in a minute; until then other removals allow for it")
 	return found
 }

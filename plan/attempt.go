@@ -66,7 +66,7 @@ func (op *Operation) note(attempts []Attempt) {
 		case a.Step.Kind == KeepStopped: // Either is tried once. If that fails, the host decides for itself.
 			n.Kept = true
 		case a.Step.Kind == RestoreHost:
-			n.Held, n.Kept, n.Hold = false, false, hold{}
+			n.Held, n.Kept, n.Hold, n.APIDown = false, false, hold{}, false
 		case a.Outcome == Ineffective && a.Step.Kind == MoveLeader && a.At.After(n.MoveFailed):
 			kept := n.FailedHeirs[max(len(n.FailedHeirs)+1-heirsRemembered, 0):]
 			n.FailedHeirs, n.MoveFailed = slices.Concat(kept, []MemberID{a.Step.To}), a.At

@@ -119,9 +119,14 @@ func (r *removal) noteLeaving(op *Operation, next Step) {
 	if next.Leaves() {
 		n.Held, n.Kept = true, false
 	}
-	if next.Kind == StopAPIServer && r.Now.Sub(n.APIStopped) >= HoldTime {
-		n.APIStops, n.APIStopped = n.APIStops+1, r.Now
+	if next.Kind == StopAPIServer && r.apiIsBack() {
+		n.APIStops, n.APIStopped, n.APIDown = n.APIStops+1, r.Now, true
 	}
+}
+
+// apiIsBack reports whether to stop the target's API server would be a new stop, and not the last one seen through.
+func (r *removal) apiIsBack() bool {
+	return !r.op.notes.APIDown || r.Now.Sub(r.op.notes.APIStopped) >= HoldTime
 }
 
 // stopsAPIServer reports whether the target's API server is still to be stopped.
@@ -131,7 +136,7 @@ func (r *removal) stopsAPIServer() bool {
 
 // checkAPIStops ends a cycle in which the API server is stopped, the removal cannot follow, and the host starts it again.
 func (r *removal) checkAPIStops() *obstacle {
-	if n := r.op.notes; n.APIStops < maxAPIStops || r.Now.Sub(n.APIStopped) < HoldTime {
+	if r.op.notes.APIStops < maxAPIStops || !r.apiIsBack() {
 		return nil
 	}
 	return blocked(HandOverFailed, r.object(),

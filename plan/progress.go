@@ -65,7 +65,8 @@ func (op *Operation) putBack(h *Host) bool {
 // was put back to work, or left for long with its member, may have pods and traffic again.
 func (r *removal) refresh() {
 	op, n := &r.op, &r.op.notes
-	if putBack := op.putBack(r.host); putBack || r.neglected(op) {
+	// An uncordon may mean that the host was rebuilt, so the sign of it is kept until a member list can tell.
+	if putBack := op.putBack(r.host) && (r.listTrusted() || !op.irrevocable()); putBack || r.neglected(op) {
 		if putBack || !op.Gone() {
 			n.Drained, n.TrafficShifted, n.APIStops = false, false, 0
 		}

@@ -124,6 +124,45 @@ func TestAnyStateGivesASoundPlanOrAnError(t *testing.T) {
 	})
 }
 
+func TestHostAccessLiftsNoRule(t *testing.T) {
+	all := []plan.StepKind{plan.HoldService, plan.StopControllers, plan.StopAPIServer, plan.KeepStopped, plan.StopServices, plan.RestoreHost}
+	acted := 0
+	rapid.Check(t, func(t *rapid.T) {
+		state, req := anyState(t), anyRequest(t)
+		without, err := plan.Remove(state, req, plan.Policy{})
+		if err != nil {
+			return
+		}
+		state.HostSteps, req.StopServices = all, pick(t, true, false)
+		with, err := plan.Remove(state, req, plan.Policy{})
+		if err == nil {
+			err = unsound(state, with)
+		}
+		step, ready := with.Next()
+		_, readyWithout := without.Next()
+		switch {
+		case err != nil:
+		case without.Rule != "" && with.Rule != without.Rule:
+			err = fmt.Errorf("without access it is %s", without)
+		case with.HostMayStop && !without.HostMayStop:
+			err = errors.New("the host may stop only with access")
+		case !ready || !step.OnHost():
+		case !readyWithout && !without.HostMayStop:
+			err = fmt.Errorf("it acts on a host, and without access it is %s", without)
+		case !step.Leaves() && !with.HostMayStop:
+			err = errors.New("it stops a host that may not stop")
+		default:
+			acted++
+		}
+		if err != nil {
+			t.Fatalf("%v\n%s", err, describePlan(with, false))
+		}
+	})
+	if acted == 0 {
+		t.Error("no plan acted on a host")
+	}
+}
+
 // unsound checks what must hold of every plan.
 func unsound(state plan.State, p plan.Plan) error {
 	held := p.Verdict == plan.Wait || p.Verdict == plan.Blocked

@@ -97,6 +97,8 @@ type notes struct {
 	Kept bool `json:"kept,omitempty"`
 	Hold hold `json:"hold,omitzero"`
 	// APIStops counts the times that we set out to stop its API server, the last at APIStopped.
+	// APIDown says that we have not put it back since.
+	APIDown    bool      `json:"apiDown,omitempty"`
 	APIStops   int       `json:"apiStops,omitempty"`
 	APIStopped time.Time `json:"apiStopped,omitzero"`
 	// FailedHeirs are the voters to which leadership would not move, the last at MoveFailed.

@@ -197,8 +197,8 @@ func (s *script) change(a args) {
 				a.Fatalf(a.t, "%v", err)
 			}
 			st.Now = st.Now.Add(d)
-		case "no-quorum":
-			st.Etcd.Linearizable = false
+		case "no-quorum", "quorum":
+			st.Etcd.Linearizable = arg.Key == "quorum"
 		case "no-leader":
 			st.Etcd.Leader = 0
 		case "alarms-unknown":

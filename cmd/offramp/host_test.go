@@ -35,6 +35,8 @@ func noHostAccess(t *testing.T, l *lab) {
 		must(t, err)
 	}
 	l.run("plan", "cp-2").want(0, "stop the API server on cp-2", "!ClientsHang")
+	l.run("plan", "cp-2", "--host-shell=ssh cp-2 sudo").want(0, "--host-shell='ssh cp-2 sudo'")
+	l.run("plan", "cp-2", "--host-shell=sshpass -p hunter2 ssh cp-2").want(0, "--host-shell=", "!hunter2")
 	enforce("baseline")
 	l.run("plan", "cp-2").want(0, "ClientsHang", "violates PodSecurity")
 	l.run("remove", "cp-2", "--yes", "--host-access=pod").want(4, "HostAccessFailed", "violates PodSecurity", "--host-access none")

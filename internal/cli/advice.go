@@ -38,6 +38,8 @@ func (a *app) suggest(verb string, words ...string) item {
 			switch {
 			case f.Name == "token" || f.Name == "password":
 				line = append(line, fmt.Sprintf(`--%s="$%s"`, f.Name, strings.ToUpper(f.Name)))
+			case f.Name == "host-shell" && !strings.HasPrefix(value, "ssh "): // Another program may be given a password.
+				line = append(line, `--host-shell="$HOST_SHELL"`)
 			case f.Value.Type() == "bool" && value == "true":
 				line = append(line, "--"+f.Name)
 			default:

@@ -53,14 +53,15 @@ guard() {
 	put_back
 }
 
-# removed succeeds if, since we began, this host's etcd has said that it is no longer a member.
+# removed succeeds if, since we began, this host's etcd has said that it is no longer a member. The
+# quotes keep a key that etcd logs, whose name anybody may have chosen, from passing for that.
 removed() {
 	[ -e "$state/began" ] || return 1
 	if [ -e "$tombstone" ] && [ -n "$(find "$tombstone" -newer "$state/began")" ]; then
 		return
 	fi
 	[ -n "$(find /var/log/pods/kube-system_etcd-*/etcd/ -type f -newer "$state/began" \
-		-exec grep -lF 'the member has been permanently removed from the cluster' {} + 2>/dev/null)" ]
+		-exec grep -lF '"msg":"server error","error":"the member has been permanently removed' {} + 2>/dev/null)" ]
 }
 
 # put_back leaves things stopped if the removal has followed: an API server without its

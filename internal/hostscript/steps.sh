@@ -61,15 +61,26 @@ stop_controllers() {
 	arm
 }
 
-# kube-vip goes before the API server, through which it gives up its address.
+# kube-vip goes before the API server, through which it gives up its address. The kubelet starts a
+# DaemonSet's again at once, so that is kept down for the few seconds in which a standby takes over.
 end_kube_vip() {
 	victims=$(pids kube-vip)
 	if grep -qsE "$kube_vip" "$manifests"/*; then
 		hide "$kube_vip"
-	else
-		kill $victims 2>/dev/null || true # A DaemonSet's.
+	elif [ -n "$victims" ]; then
+		within 300 signal_kube_vip || true
 	fi
 	within 3000 exited $victims
+}
+
+# signal_kube_vip signals each process once, and fails, so that it can be repeated.
+signal_kube_vip() {
+	for pid in $(pids kube-vip); do
+		case " ${signalled-} " in *" $pid "*) continue ;; esac
+		signalled="${signalled-} $pid"
+		kill "$pid" 2>/dev/null || true
+	done
+	return 1
 }
 
 # end_api_server CENTISECONDS waits that long for it to stop listening and tell its clients to move. It would
@@ -116,6 +127,7 @@ keep_stopped() {
 	end_static_pods
 	if $rejoins; then
 		systemctl stop $(units)
+		signal_kube_vip || true # It would outlive the service, and keep the address.
 	fi
 	disarm
 }

@@ -47,10 +47,11 @@ func podFor(node *corev1.Node, needs Needs, image string) *corev1.Pod {
 	seconds := int64(lifetimes[why].Seconds())
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			GenerateName:    "offramp-" + string(why) + "-",
-			Namespace:       metav1.NamespaceSystem,
-			Labels:          map[string]string{PodLabel: string(why), kube.DrainLabel: "skip"},
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
+			GenerateName: "offramp-" + string(why) + "-",
+			Namespace:    metav1.NamespaceSystem,
+			Labels:       map[string]string{PodLabel: string(why), kube.DrainLabel: "skip"},
+			// It goes with its Node. And kubectl would refuse to drain a pod that has no controller.
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID, Controller: ptr.To(true)}},
 		},
 		Spec: corev1.PodSpec{
 			NodeName:                      node.Name,

@@ -135,7 +135,9 @@ type Cluster struct {
 	// crashIn, if not zero, counts the writes until a crash.
 	crashIn   int
 	intercept func(Call)
-	processes []*process
+	// beforeTick, if set, models what else runs on the hosts.
+	beforeTick func()
+	processes  []*process
 	judge
 }
 

@@ -46,7 +46,8 @@ func (c *command) String() string {
 		on   bool
 		text string
 	}{
-		{c.request.HostStopped, "--host-stopped"}, {c.request.SkipDrain, "--skip-drain"}, {c.stops, "--stop-command"}, {c.shown != nil, "(confirmed)"},
+		{c.request.HostStopped, "--host-stopped"}, {c.request.SkipDrain, "--skip-drain"}, {c.stops, "--stop-command"}, {c.request.StopServices, "--stop-services"},
+		{c.shown != nil, "(confirmed)"},
 		{c.steps > 0, fmt.Sprintf("(%d steps)", c.steps)}, {c.wrongDistro, "(wrong distro)"}, {c.wrongEtcd, "(wrong etcd)"}, {c.noEtcd, "(no etcd)"}, {c.noDNS, "(no DNS)"},
 	} {
 		if flag.on {
@@ -90,7 +91,7 @@ func (h *history) newCommand() *command {
 		c.request = plan.Request{Member: s.member}
 	}
 	c.request.HostStopped = s.off && h.chance(40) || h.chance(6)
-	c.request.SkipDrain = h.chance(5)
+	c.request.SkipDrain, c.request.StopServices = h.chance(5), h.access != "" && !c.stops && h.chance(50)
 	switch roll := h.random.IntN(100); {
 	case roll < 3:
 		c.wrongDistro = true
@@ -125,7 +126,14 @@ func (h *history) remover(c *command) (*membership.Remover, *wire) {
 	}
 	client := w.client(endpoints)
 	p.view = func(ctx context.Context, hints etcd.Hints) plan.Etcd {
-		return client.Observe(context.WithValue(ctx, wireKey{}, w), hints)
+		seen := client.Observe(context.WithValue(ctx, wireKey{}, w), hints)
+		// The client takes the wire for a direct route. Of a tunnel that a hand-over has closed it would conclude nothing.
+		for i, m := range seen.Members {
+			if h.options.Tunnel && m.Health == plan.Unreachable && h.guards[h.hostOf(m.ID)].stoppedAPI {
+				seen.Members[i].Health = plan.Unknown
+			}
+		}
+		return seen
 	}
 	if c.noEtcd {
 		r.Etcd = nil
@@ -137,6 +145,9 @@ func (h *history) remover(c *command) (*membership.Remover, *wire) {
 	}
 	if !c.stops {
 		r.StopHost = nil
+	}
+	if h.access != "" {
+		r.Host = hostAccess{h, p, h.access == "pod"}
 	}
 	if r.Policy = h.policy; h.endpoint != "" {
 		r.Endpoints = []string{h.endpoint + ":6443"}
@@ -180,7 +191,9 @@ func (h *history) remove(c *command) ending {
 		if h.failure != "" {
 			giveUp()
 		}
-		if step, ready := p.Next(); ready {
+		if step, ready := p.Next(); ready && step.Undoes() {
+			h.note("  %s, for %s", step, p)
+		} else if ready {
 			h.note("  %s", step)
 		} else {
 			h.note("  %s [%s]", p.Verdict, p.Reason)

@@ -157,6 +157,7 @@ func (h *history) review() {
 		touched := is.off != was.off || is.node != was.node && was.node || is.cordoned && !was.cordoned || is.pods < was.pods
 		switch c := h.current; {
 		case !touched:
+		case is.off && !was.off && h.stoppedItself[s] && (was.pods == 0 || !was.node): // The script was judged as it ran.
 		case c != nil && c.host != s && is.off && !h.showsAddress(s) && !h.reaches(s, before.members):
 			h.counts["hosts stopped that had the target's address, with neither a Node nor a member to show it"]++
 		case c != nil && c.host != s && h.options.Colocated && was.off && s.address == c.host.address && h.nodeOf(c.host) == nil:

@@ -38,6 +38,12 @@ type history struct {
 	// neighbour is another cluster, whose hosts have the same names.
 	neighbour *Cluster
 
+	// access is the way to hosts that its operators have: "", "pod" or "ssh".
+	access string
+	guards map[*host]guard
+	// stoppedItself are the hosts that a script has stopped, perhaps after its command ended.
+	stoppedItself map[*host]bool
+
 	// given are the commands so far, and prompts those that have been shown and not yet confirmed.
 	given, prompts []*command
 	referee
@@ -91,7 +97,7 @@ func TestHistories(t *testing.T) {
 	for _, failure := range slices.Sorted(maps.Keys(failed)) {
 		t.Errorf("%s (%d times), as in:\n%s", failure, failed[failure], strings.Join(shortest[failure].log, "\n"))
 	}
-	for _, what := range []string{countedDead, countedLive, countedDoubt} {
+	for _, what := range []string{countedDead, countedLive, countedDoubt, countedHandOver} {
 		if counts[what] == 0 && n > 1 {
 			t.Errorf("%q never came up", what)
 		}
@@ -150,8 +156,9 @@ func (h *history) found(seed int) {
 	for _, s := range h.hosts {
 		s.pods = 2
 	}
+	h.access, h.guards, h.stoppedItself, h.beforeTick = oneOf(h, "", "", "pod", "ssh"), map[*host]guard{}, map[*host]bool{}, h.runGuards
 	h.begin()
-	h.note("seed %d: %s, etcd from %s, endpoint %q, at least %d voters; %+v", seed, name, h.reach, h.endpoint, h.policy.MinVoters, struct {
+	h.note("seed %d: %s, etcd from %s, hosts by %q, endpoint %q, at least %d voters; %+v", seed, name, h.reach, h.access, h.endpoint, h.policy.MinVoters, struct {
 		Servers, APIOnly                                            int
 		Machines, Tunnel, StaticPods, Colocated, Unpublished, Idles bool
 	}{options.Servers, options.APIOnly, options.Machines, options.Tunnel, options.StaticPods, options.Colocated, options.Unpublished, options.Idles})

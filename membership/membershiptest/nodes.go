@@ -60,6 +60,7 @@ func (c *Cluster) register(h *host) {
 	}
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: h.address}}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	node.Status.NodeInfo.BootID = c.bootID(h)
 	if d := c.options.Distro; d.Register != nil {
 		var memberName string
 		if h.member != 0 {
@@ -69,6 +70,8 @@ func (c *Cluster) register(h *host) {
 	}
 	c.store(node)
 }
+
+func (c *Cluster) bootID(h *host) string { return fmt.Sprint("boot-", slices.Index(c.hosts, h)+1) }
 
 // store writes a Node, which goes if it is deleted and nothing holds it.
 func (c *Cluster) store(node *corev1.Node) {

@@ -54,6 +54,9 @@ func (c *Cluster) tick() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.commitLate()
+	if c.beforeTick != nil {
+		c.beforeTick()
+	}
 	members := c.etcd.Members()
 	for _, h := range c.hosts {
 		c.runServer(h, members)

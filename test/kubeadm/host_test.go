@@ -4,6 +4,7 @@ package kubeadm
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +18,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/offramp/offramp"
+	"github.com/offramp/offramp/internal/testing/kubetest"
+	"github.com/offramp/offramp/membership/host"
 	"github.com/offramp/offramp/plan"
 	"github.com/offramp/offramp/test/kubeadm/harness"
 )
@@ -69,6 +73,22 @@ func TestOnlyAKubeconfig(t *testing.T) {
 	s.wantSettled()
 }
 
+// The survivor is all that is left to prove quorum with, once the tunnel to the target has closed.
+func TestTwoToOneWithOnlyAKubeconfig(t *testing.T) {
+	s := newScene(t, 2)
+	for len(s.Hosts()) > 1 {
+		target := s.newest()
+		s.aimAt(target)
+		s.wantText(s.run(s.withKubeconfig("remove", target.Name, "--yes"), exitWait), "may be stopped")
+		s.awaitSh(target, traces, "")
+		s.wantSh(target, programs, "kubelet")
+		s.check(target.Stop())
+		s.run(s.withKubeconfig("remove", target.Name, "--yes", "--host-stopped"), exitDone)
+	}
+	s.wantNoHostPods()
+	s.wantSettled()
+}
+
 func TestAWrongHostIsRefused(t *testing.T) {
 	s := newScene(t, 3)
 	target, other := s.newest(), s.Hosts()[0]
@@ -80,7 +100,9 @@ func TestAWrongHostIsRefused(t *testing.T) {
 	} {
 		s.wantPlan(s.runForPlan(wrong, exitBlocked), plan.Blocked, plan.WrongHost)
 	}
-	s.run(s.withKubeconfig("status", "--host-shell", harness.OnHost+" "+target.Name), exitUsage)
+	// The certificate may come from whichever server the shell proves to be on.
+	s.run(s.withKubeconfig("status", "--host-shell", harness.OnHost+" "+target.Name), exitDone)
+	s.run(s.withKubeconfig("status", "--host-access=local"), exitUsage)
 	for _, h := range []*harness.Host{target, other} {
 		s.wantSh(h, manifests, allPods)
 		s.wantSh(h, traces, "")
@@ -108,6 +130,41 @@ func TestARelayAndADataDir(t *testing.T) {
 	s.wantText(s.run(s.withKubeconfig("status", "--host-access=pod"), exitDone), "k3s", "3 voters, 3 healthy")
 	s.wantText(s.run(s.withKubeconfig("status", "--host-shell", overShell), exitDone), "k3s", "3 voters, 3 healthy")
 	s.wantNoHostPods()
+}
+
+// The library is stepped as a controller would. A survivor's etcd freezes while the target's API server stops.
+func TestARefusalAfterTheHandOverIsUndone(t *testing.T) {
+	s := newScene(t, 3)
+	target, frozen := s.newest(), s.Hosts()[1]
+	s.makeLeader(s.Hosts()[0])
+	s.Balancer.Prefer(s.Hosts()[0])
+	pod, err := host.NewPod(s.Config, host.PodOptions{})
+	s.check(err)
+	r, err := offramp.Open(s.ctx, s.Config, offramp.Options{})
+	s.check(err)
+	s.check(r.ReachEtcd(s.ctx, pod))
+	signal := func(name string) { s.sh(frozen, "kill -"+name+" $(pgrep -x etcd)") }
+	r.Host, r.Progress = pod, func(p plan.Plan) {
+		if step, _ := p.Next(); step.Kind == plan.StopAPIServer {
+			signal("STOP")
+		}
+	}
+	request := plan.Request{Host: target.Name, StopServices: true}
+	p, err := r.Step(s.ctx, request)
+	if s.check(err); p.HostMayStop || p.Verdict == plan.Proceed {
+		t.Fatalf("got %s", p)
+	}
+	s.wantSh(target, programs, "kubelet")
+	s.wantBack(target)
+
+	signal("CONT")
+	for r.Progress = nil; p.Verdict != plan.Done; time.Sleep(min(p.RetryAfter, time.Second)) {
+		p, err = r.Step(s.ctx, request)
+		s.check(err)
+	}
+	s.check(errors.Join(r.Close(), pod.Close(), target.Stop()))
+	s.wantNoHostPods()
+	s.wantSettled()
 }
 
 // The scripts of a removal that drains nothing, by the order in which they are run.
@@ -141,14 +198,15 @@ func (s *scene) isMember(h *harness.Host) bool {
 	return slices.ContainsFunc(s.members(s.Hosts()[0]), func(m *etcdserverpb.Member) bool { return m.Name == h.Name })
 }
 
-// wantBack waits for a host to be as it was, with its API server in the balancer.
+// wantBack waits for a host to be as it was, with an API server that works.
 func (s *scene) wantBack(h *harness.Host) {
 	s.Helper()
 	began := time.Now()
 	s.awaitSh(h, manifests, allPods)
 	s.awaitSh(h, traces, "")
 	s.awaitSh(h, programs, allPrograms)
-	s.check(s.AwaitReady(s.ctx))
+	client := s.kube(h).Discovery().RESTClient()
+	kubetest.Eventually(s, func() error { return client.Get().AbsPath("/readyz").Timeout(time.Second).Do(s.ctx).Error() })
 	if s.Logf("%s is back after %.0f s", h.Name, time.Since(began).Seconds()); !s.isMember(h) {
 		s.Fatal("its member has gone")
 	}

@@ -244,7 +244,7 @@ func TestTheCommandGoesFromTwoToOne(t *testing.T) {
 	w := s.deploy(target, s.Hosts()[0])
 	s.aimAt(target)
 
-	p := s.runForPlan(s.fromHub("remove", target.Name, "--yes"), exitWait)
+	p := s.runForPlan(s.fromHub("remove", target.Name, "--yes", "--host-access=none"), exitWait)
 	if s.wantPlan(p, plan.Wait, plan.HostNotStopped); !p.HostMayStop {
 		t.Fatal("the plan does not let the host stop")
 	}

@@ -123,8 +123,11 @@ func TestAServerIsStoppedAndThenDisabled(t *testing.T) {
 		ctr --namespace $space run --detach --null-io --cpu-shares 0 `+harness.Image+` in-$space
 	done`)
 	const containers = "ps -eo comm= | grep -cx pause"
+	s.sh(s.Host, "cp /bin/sleep /opt/kube-vip; systemd-run --quiet /opt/kube-vip 1000")
 	s.take(plan.HoldService)
+	s.wantSh(s.Host, standIns, "kube-vip")
 	s.take(plan.KeepStopped)
+	s.awaitSh(s.Host, standIns, "")
 	s.wantSh(s.Host, k3sState+"; systemctl is-enabled "+k3sUnit+"; "+containers+"; "+traces, "inactive\nenabled\n2")
 
 	s.take(plan.StopServices)
@@ -211,4 +214,31 @@ func TestOnlyTheHostsOwnProgramsCount(t *testing.T) {
 	s.take(plan.StopAPIServer)
 	s.take(plan.KeepStopped)
 	s.wantSh(s.Host, standIns, guests)
+}
+
+func TestADaemonSetsKubeVIPIsKeptDownForAWhile(t *testing.T) {
+	s := newServer(t, kubeadm.New())
+	s.sh(s.Host, "cp /bin/sleep /opt/kube-vip")
+	s.install("vip.service", `/bin/sh -c "sleep 0.5; echo >>/opt/starts; exec /opt/kube-vip 1000"`)
+	s.awaitSh(s.Host, standIns, "kube-vip")
+	s.take(plan.StopAPIServer)
+	s.wantSh(s.Host, `[ "$(wc -l </opt/starts)" -gt 2 ] && echo "ended again"`, "ended again")
+}
+
+func TestOnlyEtcdsOwnWordShowsARemoval(t *testing.T) {
+	s := newServer(t, kubeadm.New())
+	const log = "/var/log/pods/kube-system_etcd-x_1/etcd/0.log"
+	const words = "the member has been permanently removed from the cluster"
+	const hidden = "ls -A /etc/kubernetes/manifests"
+	s.sh(s.Host, "mkdir -p $(dirname "+log+"); echo 'component: kube-apiserver' >/etc/kubernetes/manifests/api.yaml")
+	for line, want := range map[string]string{
+		`{"msg":"apply request took too long","request":"key:\"/registry/roles/` + words + `\""}`: "api.yaml",
+		`{"level":"warn","msg":"server error","error":"` + words + `"}`:                           ".offramp-api.yaml",
+	} {
+		s.take(plan.StopAPIServer)
+		s.sh(s.Host, "printf '%s\\n' '"+line+"' >"+log)
+		s.take(plan.RestoreHost)
+		s.wantSh(s.Host, hidden, want)
+		s.sh(s.Host, "touch -d yesterday "+log)
+	}
 }

@@ -66,6 +66,7 @@ var witnesses = map[string][]suite{
 	"membership/store.go":    {proof, remover},
 	"membership/takeover.go": {"./membership -tags e2e -run TestE2E/.*takes_over"},
 	"membership/etcd":        {"./membership/etcd", proof},
+	"membership/host":        {"./membership/host -tags e2e"},
 	"internal/kube":          {api},
 	"internal/k3sfamily":     {"./internal/k3sfamily", proof},
 	"adapters/capi":          {"./adapters/capi"},
@@ -75,7 +76,7 @@ var witnesses = map[string][]suite{
 
 func allRules(root string) (rules []rule, _ error) {
 	named, err := namedRules(root)
-	for _, table := range []map[string][]edit{named, planRules, membershipRules, observeRules, otherRules} {
+	for _, table := range []map[string][]edit{named, planRules, membershipRules, observeRules, hostRules, otherRules} {
 		for _, file := range slices.Sorted(maps.Keys(table)) {
 			suites, own := witnesses[file]
 			if !own {
