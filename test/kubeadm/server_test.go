@@ -41,7 +41,7 @@ func newServer(t *testing.T, adapter membership.Adapter) server {
 	var err error
 	s.Host, err = harness.StartHost(s.ctx)
 	s.check(err)
-	t.Cleanup(func() { s.check(s.Host.Stop()) })
+	t.Cleanup(func() { s.check(s.Stop()) })
 	s.node.Annotations = map[string]string{adapter.Name() + ".io/node-args": fmt.Sprintf(`["server", "--data-dir=%s"]`, dataDir)}
 	s.node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: s.Address}}
 	s.node.Status.NodeInfo = corev1.NodeSystemInfo{
