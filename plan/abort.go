@@ -32,7 +32,25 @@ func Abort(state State, req Request, policy Policy) (Plan, error) {
 	if r.mayStillCommit() {
 		p.Record = r.record.with(r.index, r.calledOff())
 	}
+	// An absence ends only when its host is proven back, unless it is of a cluster that is no more.
+	if op := r.absence(); op != nil && op.ClusterID != 0 && r.ofOtherCluster(op) {
+		p.Record = p.Record.without(p.Record.index(Absence, op.Host, 0))
+	} else if op != nil {
+		p.Findings = append(p.Findings, r.absenceFinding(*op))
+	}
 	return r.conclude(p, nil), nil
+}
+
+// absence returns the target's, if it is suspended.
+func (r *removal) absence() *Operation {
+	if !r.record.Suspended(r.op.Host) {
+		return nil
+	}
+	return &r.record.Operations[r.record.index(Absence, r.op.Host, 0)]
+}
+
+func (v *view) ofOtherCluster(op *Operation) bool {
+	return v.Etcd.ClusterID != 0 && v.Etcd.ClusterID != op.ClusterID
 }
 
 // listTrusted reports whether a member that is not listed is known to be gone.
@@ -59,7 +77,7 @@ func (r *removal) undoSteps() (steps []Step) {
 	}
 	steps = append(steps, r.restoreSteps()...)
 	// Pods sent to a Node that is cut off from its API server would never start.
-	if h.Node.Cordoned && !r.seenGone() {
+	if h.Node.Cordoned && !r.seenGone() && r.absence() == nil {
 		steps = append(steps, Step{Kind: Uncordon, Host: h.Name})
 	}
 	return steps
@@ -68,9 +86,8 @@ func (r *removal) undoSteps() (steps []Step) {
 // mayStillCommit reports whether a removal that was sent could yet take effect. A call
 // cannot be taken back, so the record must go on warning other processes of it.
 func (r *removal) mayStillCommit() bool {
-	otherCluster := r.Etcd.ClusterID != 0 && r.Etcd.ClusterID != r.op.ClusterID
 	stillListed := r.seat != nil && r.seat.ID == r.op.Member
-	return r.op.claimed() && !otherCluster && (stillListed || !r.listTrusted())
+	return r.op.claimed() && !r.ofOtherCluster(&r.op) && (stillListed || !r.listTrusted())
 }
 
 // calledOff is what remains of the operation while it may still commit.

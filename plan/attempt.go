@@ -63,6 +63,8 @@ func (op *Operation) note(attempts []Attempt) {
 			op.progress()
 		case a.Outcome == Finished && a.Step.Leaves():
 			n.Hold = hold{a.Step.Kind, a.At, a.Step.StopsItself}
+		case a.Step.Kind == Uncordon && (a.Outcome == Finished || a.Outcome == Refused):
+			n.Released = true
 		case a.Step.Kind == KeepStopped: // Either is tried once. If that fails, the host decides for itself.
 			n.Kept = true
 		case a.Step.Kind == RestoreHost:
@@ -107,7 +109,7 @@ func (v *view) setback(p *Plan, o *obstacle, a Attempt) *obstacle {
 		return &awaited
 	case a.Outcome == Unfinished:
 		return wait(TrafficNotShifted, hostObject(step.Host), step.Host+" still receives API traffic", step.String())
-	case step.Kind == Uncordon:
+	case step.Kind == Uncordon && a.Outcome == Refused:
 		p.Findings = append(p.Findings, Finding{CannotUndo, hostObject(step.Host), step.Host + " stays cordoned: " + why, "uncordon it"})
 		return nil
 	}

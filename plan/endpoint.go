@@ -14,7 +14,8 @@ import (
 func (r *removal) checkEndpoints() *obstacle {
 	for _, e := range r.Endpoints {
 		allowed := e.Kind == ClusterEndpoint && r.policy.AllowEndpointHost
-		if e.Kind == DatastoreEndpoint || allowed {
+		// An absence is recorded before the host goes down, so it does not need our connection to last.
+		if e.Kind == DatastoreEndpoint || allowed || e.Kind == OwnConnection && r.isAbsence() {
 			continue
 		}
 		if o := r.checkEndpoint(e); o != nil {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -10,15 +11,15 @@ func RuleNames() (names []string) {
 	for _, r := range slices.Concat(strangerRules, etcdRules, hostRules, addressRules, leftOutRules, sweepRules) {
 		names = append(names, r.name)
 	}
-	for _, r := range slices.Concat(ownerRules, removalRules, turnRules, stepDownRules) {
+	for _, r := range slices.Concat(ownerRules, removalRules, absenceRules, turnRules, stepDownRules) {
 		names = append(names, r.name)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-// Noted returns the record with a note of an attempt in the host's removal, and no other change.
-func Noted(state State, host string, attempt Attempt) (Record, error) {
-	return state.Record.edit(state.Record.index(Removal, host, 0), func(op *Operation) { op.note([]Attempt{attempt}) }), state.validate()
+// Noted returns the record with a note of an attempt in the host's operation, and no other change.
+func Noted(state State, kind OperationKind, host string, attempt Attempt) (Record, error) {
+	return state.Record.edit(state.Record.index(cmp.Or(kind, Removal), host, 0), func(op *Operation) { op.note([]Attempt{attempt}) }), state.validate()
 }
 
 // WithSuspect returns the record with a grace period running for a member.

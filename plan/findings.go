@@ -31,7 +31,9 @@ func (v *view) findings() []Finding {
 		found = append(found, v.hostFindings(&v.Hosts[i])...)
 	}
 	for _, op := range v.record.Operations {
-		if op.Phase != CalledOff {
+		if op.Kind == Absence && op.irrevocable() {
+			found = append(found, v.absenceFinding(op))
+		} else if op.Kind != Absence && op.Phase != CalledOff {
 			message := fmt.Sprintf("the %s of %s is under way", op.Kind, op.object().Name)
 			found = append(found, Finding{underWay[op.Kind], op.object(), message, "finish it or abort it"})
 		}
@@ -39,7 +41,7 @@ func (v *view) findings() []Finding {
 	return found
 }
 
-var underWay = map[OperationKind]Reason{Removal: OtherRemoval, Addition: JoinInProgress, Absence: SurvivorRestarting}
+var underWay = map[OperationKind]Reason{Removal: OtherRemoval, Addition: JoinInProgress}
 
 func (v *view) memberFindings(s *seat) []Finding {
 	var found []Finding

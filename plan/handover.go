@@ -17,8 +17,19 @@ import (
 // It is less than the time in which a kubelet without its API server is marked as down.
 const HoldTime = 20 * time.Second
 
-// holdTrusted is how long such a step counts as done. It leaves time for the removal to be sent.
-const holdTrusted = HoldTime - 5*time.Second
+// absenceHold is how long the last such step before an absence lasts, if no reboot comes to undo it.
+const absenceHold = 5 * time.Minute
+
+// holdMargin is how long before its end a hold no longer counts. It leaves time for a removal to be sent.
+const holdMargin = 5 * time.Second
+
+// lasts is [Step.Lasts] for a kind of leaving step.
+func (r *removal) lasts(kind StepKind) time.Duration {
+	if r.isAbsence() && kind == StopAPIServer {
+		return absenceHold
+	}
+	return 0
+}
 
 // hold is the last of the leaving steps that finished. Each renews those before it.
 type hold struct {
@@ -51,7 +62,7 @@ func (r *removal) can(kind StepKind) bool {
 func (r *removal) holds(kind StepKind) bool {
 	last := r.op.notes.Hold
 	covers := slices.Index(leavingSteps, kind) <= slices.Index(leavingSteps, last.Step)
-	return covers && r.Now.Sub(last.At) < holdTrusted && last.StopsItself == r.req.StopServices
+	return covers && r.Now.Sub(last.At) < max(r.lasts(last.Step), HoldTime)-holdMargin && last.StopsItself == r.req.StopServices
 }
 
 // leavesInOrder reports whether the target works, and so has anything to hand over. One
@@ -71,6 +82,9 @@ func (r *removal) calledFor(kind StepKind) bool {
 	switch {
 	case !r.can(kind) || !r.leavesInOrder():
 		return false
+	case r.isAbsence():
+		// We must be able to record that it has been done.
+		return kind != HoldService && r.host.APIServer && !r.acceptsOutage() && !r.connectedToTarget()
 	case kind == HoldService:
 		return r.mayReturn()
 	}
@@ -83,7 +97,7 @@ func (r *removal) calledFor(kind StepKind) bool {
 func (r *removal) leavingSteps() (steps []Step) {
 	for _, kind := range leavingSteps {
 		if r.calledFor(kind) && !r.holds(kind) {
-			steps = append(steps, Step{Kind: kind, Host: r.host.Name, StopsItself: r.req.StopServices})
+			steps = append(steps, Step{Kind: kind, Host: r.host.Name, StopsItself: r.req.StopServices, Lasts: r.lasts(kind)})
 		}
 	}
 	return steps
@@ -140,8 +154,8 @@ func (r *removal) checkAPIStops() *obstacle {
 		return nil
 	}
 	return blocked(HandOverFailed, r.object(),
-		fmt.Sprintf("the API server on %s was stopped twice, and the removal did not follow", r.name()),
-		"check that clients reach the other API servers; then abort the removal and start it again, or go on without host access")
+		fmt.Sprintf("the API server on %s was stopped twice, and the %s did not follow", r.name(), r.op.Kind),
+		"check that clients reach the other API servers; then call it off and start again, or go on without host access")
 }
 
 // restoreSteps undo the leaving steps, while there is a member for the host to go back to.
@@ -166,7 +180,11 @@ func (v *view) hostSetback(p *Plan, o *obstacle, a Attempt) *obstacle {
 		return nil // Its kubelet lets nobody in, and it goes by what its etcd says.
 	case a.Step.Kind != CheckHost && !a.Step.Leaves():
 		if a.Step.Kind == RestoreHost {
-			f.Remedy = fmt.Sprintf("the host does that by itself, %s after the last step there", HoldTime)
+			lasts := HoldTime
+			if p.Kind == Absence {
+				lasts = absenceHold
+			}
+			f.Remedy = fmt.Sprintf("the host does that by itself, when it reboots or %s after the last step there", lasts)
 		}
 		p.Findings = append(p.Findings, f)
 		return nil
@@ -176,8 +194,7 @@ func (v *view) hostSetback(p *Plan, o *obstacle, a Attempt) *obstacle {
 		return blocked(WrongHost, f.Object, f.Message, "check where the host access leads")
 	}
 	// A host whose API server we have stopped lets nobody in through its kubelet, until it has put that back.
-	i := v.record.index(Removal, a.Step.Host, 0)
-	comingBack := a.Step.Kind == CheckHost && i >= 0 && v.Now.Sub(v.record.Operations[i].notes.APIStopped) < 3*HoldTime
+	comingBack := a.Step.Kind == CheckHost && v.Now.Sub(v.record.notesOn(a.Step.Host).APIStopped) < 3*HoldTime
 	if f.Remedy = "repair the host access, or go on without it"; a.Outcome == Refused && !comingBack {
 		return &obstacle{verdict: Blocked, Finding: f}
 	}

@@ -79,6 +79,8 @@ type Node struct {
 	// Kubelet is Healthy for Ready=True, Unhealthy for False and Unreachable for Unknown.
 	Kubelet  Health `json:"kubelet,omitempty"`
 	Cordoned bool   `json:"cordoned,omitempty"`
+	// BootID changes each time that the host starts.
+	BootID string `json:"bootID,omitempty"`
 	// ExternalIPs are those of the host's addresses that the Node gives only as external.
 	ExternalIPs []string `json:"externalIPs,omitempty"`
 	// Drained says that a drain, or a preview of one, has just found nothing left to do.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -22,6 +23,8 @@ type Plan struct {
 	// removal is unsafe, or the evidence does not support it.
 	Steps []Step `json:"steps"`
 
+	// Kind is [Absence] in a plan to suspend or resume a host, and otherwise empty.
+	Kind OperationKind `json:"kind,omitempty"`
 	// Host and Member are the target, as far as it has either.
 	Host   string   `json:"host,omitempty"`
 	Member MemberID `json:"member,omitempty"`
@@ -31,7 +34,7 @@ type Plan struct {
 	// Victims are the removals of a [ScaleDown] or of [MayRemove], in order.
 	Victims []Request `json:"victims,omitempty"`
 	Before  Quorum    `json:"before"`
-	// After is what remains once this removal, and those ahead of it, have finished.
+	// After is what remains once this removal, and those ahead of it, have finished, or while the host is down.
 	After Quorum `json:"after"`
 	// ReturnCostsQuorum says that the host could join again, and that quorum would
 	// be lost if it then died. Keep planning until the host is stopped.
@@ -91,8 +94,8 @@ func (p Plan) Awaits() (Step, bool) {
 // its caller must not block for long, as the host may return.
 func (p Plan) MemberGone() bool { return p.operation().Gone() }
 
-// index finds the plan's own removal in its record.
-func (p Plan) index() int { return p.Record.index(Removal, p.Host, p.Member) }
+// index finds the plan's own operation in its record.
+func (p Plan) index() int { return p.Record.index(cmp.Or(p.Kind, Removal), p.Host, p.Member) }
 
 func (p Plan) operation() Operation {
 	if i := p.index(); i >= 0 {

@@ -24,6 +24,9 @@ type Policy struct {
 	// caller that moves the address itself. It also lets a host go although the name of
 	// an endpoint does not resolve, and so might lead to it.
 	AllowEndpointHost bool `json:"allowEndpointHost,omitempty"`
+	// AllowOutage lets a host be suspended although the cluster cannot work without it: it has
+	// only one or two voters, or the host has no member and runs the only API server. It bears on no removal.
+	AllowOutage bool `json:"allowOutage,omitempty"`
 
 	// WaitDeadline is how long a removal waits without progress before it is
 	// Blocked. The default is 10 minutes.

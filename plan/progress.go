@@ -15,8 +15,11 @@ const (
 	neglectedAfter = time.Hour
 )
 
-// over reports whether a recorded removal can have no further effect.
+// over reports whether a recorded operation can have no further effect.
 func (v *view) over(op Operation) bool {
+	if op.Kind == Absence {
+		return !op.irrevocable() && v.neglected(&op) // It only timed a wait.
+	}
 	return op.Kind == Removal && v.Etcd.Linearizable && (v.expired(&op) || v.rebuilt(&op))
 }
 
@@ -86,9 +89,7 @@ func (r *removal) advance(steps []Step) Operation {
 	if len(steps) > 0 {
 		next = steps[0]
 	}
-	if n := &op.notes; next.Kind == Drain && (n.Drained || n.DrainBegan.IsZero()) {
-		n.Drained, n.DrainBegan = false, r.Now
-	}
+	r.noteDrain(&op, next)
 	// Were the placeholder added first, a crash could leave one that no record explains.
 	if next.Kind == AddPlaceholder || r.placeholder != 0 && r.keepsOut() {
 		op.notes.Placeholder = true
@@ -110,6 +111,13 @@ func (r *removal) advance(steps []Step) Operation {
 		op.notes.Annotated, op.notes.Drained = time.Time{}, op.notes.Drained || drainedByCaller
 	}
 	return op
+}
+
+// noteDrain starts the clock of a drain that is not under way.
+func (r *removal) noteDrain(op *Operation, next Step) {
+	if n := &op.notes; next.Kind == Drain && (n.Drained || n.DrainBegan.IsZero()) {
+		n.Drained, n.DrainBegan = false, r.Now
+	}
 }
 
 // identify writes down which cluster, Node and member the removal is about, so that it

@@ -100,12 +100,15 @@ func TestAnyStateGivesASoundPlanOrAnError(t *testing.T) {
 			}
 			return
 		}
+		absence := plan.Request{Host: pick(t, "a", "b", "c"), SkipDrain: req.SkipDrain}
 		for name, decide := range map[string]func() (plan.Plan, error){
-			"remove": func() (plan.Plan, error) { return plan.Remove(state, req, plan.Policy{}) },
-			"abort":  func() (plan.Plan, error) { return plan.Abort(state, req, plan.Policy{}) },
-			"sweep":  func() (plan.Plan, error) { return plan.Sweep(state, plan.Policy{}) },
-			"scale":  func() (plan.Plan, error) { return plan.ScaleDown(state, 1, plan.Policy{}) },
-			"join":   func() (plan.Plan, error) { return plan.Join(state, plan.Joiner{Name: "a"}, plan.Policy{}) },
+			"remove":  func() (plan.Plan, error) { return plan.Remove(state, req, plan.Policy{}) },
+			"suspend": func() (plan.Plan, error) { return plan.Suspend(state, absence, plan.Policy{}) },
+			"resume":  func() (plan.Plan, error) { return plan.Resume(state, absence, plan.Policy{}) },
+			"abort":   func() (plan.Plan, error) { return plan.Abort(state, req, plan.Policy{}) },
+			"sweep":   func() (plan.Plan, error) { return plan.Sweep(state, plan.Policy{}) },
+			"scale":   func() (plan.Plan, error) { return plan.ScaleDown(state, 1, plan.Policy{}) },
+			"join":    func() (plan.Plan, error) { return plan.Join(state, plan.Joiner{Name: "a"}, plan.Policy{}) },
 		} {
 			p, err := decide()
 			if unknown := new(*plan.UnknownHostError); errors.As(err, unknown) && name != "scale" {

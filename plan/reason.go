@@ -17,6 +17,8 @@ const (
 	Drained        Reason = "Drained"
 	ChecksWaived   Reason = "ChecksWaived"
 	NotLeader      Reason = "NotLeader"
+	MayGoDown      Reason = "MayGoDown"
+	Resumed        Reason = "Resumed"
 )
 
 // Reasons that concern the evidence.
@@ -38,6 +40,7 @@ const (
 	QuorumUnproven    Reason = "QuorumUnproven"
 	WouldLoseQuorum   Reason = "WouldLoseQuorum"
 	LastVoter         Reason = "LastVoter"
+	NoSpareVoter      Reason = "NoSpareVoter"
 	NoLeader          Reason = "NoLeader"
 	LeaderUnreachable Reason = "LeaderUnreachable"
 	LeaderNotMoved    Reason = "LeaderNotMoved"
@@ -69,6 +72,8 @@ const (
 	DependantsNotMoved Reason = "DependantsNotMoved"
 	SurvivorDown       Reason = "SurvivorDown"
 	SurvivorRestarting Reason = "SurvivorRestarting"
+	Suspended          Reason = "Suspended"
+	AbsenceOverdue     Reason = "AbsenceOverdue"
 	OtherRemoval       Reason = "OtherRemoval"
 	Paused             Reason = "Paused"
 	OtherHooks         Reason = "OtherHooks"
@@ -97,6 +102,7 @@ const (
 	OutcomeUnknown    Reason = "OutcomeUnknown"
 	RecordUnwritable  Reason = "RecordUnwritable"
 	HostNotStopped    Reason = "HostNotStopped"
+	NotBack           Reason = "NotBack"
 	NodeNotGone       Reason = "NodeNotGone"
 	CannotUndo        Reason = "CannotUndo"
 	HostAccessFailed  Reason = "HostAccessFailed"

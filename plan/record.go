@@ -76,7 +76,7 @@ type clock struct {
 	Reasons []Reason `json:"reasons,omitempty"`
 }
 
-// notes are what a removal must remember because no observation shows it.
+// notes are what an operation must remember because no observation shows it.
 type notes struct {
 	// Former are the members that the host ran before it returned with its present one.
 	Former []MemberID `json:"former,omitempty"`
@@ -111,6 +111,9 @@ type notes struct {
 	// KeepsRunning is the host's, and NodeName names its Node if that is set. See [Record.Lingering].
 	KeepsRunning bool   `json:"keepsRunning,omitempty"`
 	NodeName     string `json:"nodeName,omitempty"`
+	// BootID is the host's as its absence began. Released says that its Node has been uncordoned since, if that was ours to do.
+	BootID   string `json:"bootID,omitempty"`
+	Released bool   `json:"released,omitempty"`
 	// DoubtedUntil is how long a late acknowledgement must stand, where etcd cannot be seen.
 	DoubtedUntil time.Time `json:"doubtedUntil,omitzero"`
 }
@@ -135,10 +138,23 @@ func (r Record) Equal(other Record) bool {
 
 // DrainBegan is the time from which the timeouts of a host's [Drain] step count.
 func (r Record) DrainBegan(host string) time.Time {
-	if i := r.index(Removal, host, 0); i >= 0 {
-		return r.Operations[i].notes.DrainBegan
+	return r.notesOn(host).DrainBegan
+}
+
+// Suspended reports whether a host counts as down.
+func (r Record) Suspended(host string) bool {
+	i := r.index(Absence, host, 0)
+	return i >= 0 && r.Operations[i].irrevocable()
+}
+
+// notesOn returns those of a host's removal, or else of its absence.
+func (r Record) notesOn(host string) notes {
+	for _, kind := range []OperationKind{Removal, Absence} {
+		if i := r.index(kind, host, 0); i >= 0 {
+			return r.Operations[i].notes
+		}
 	}
-	return time.Time{}
+	return notes{}
 }
 
 // ofKind yields the operations of one kind, with their indexes.

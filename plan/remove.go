@@ -139,6 +139,9 @@ func (r *removal) mustWithdraw() bool {
 
 func (r *removal) finish(p Plan) Plan {
 	p.Verdict, p.Reason, p.Record = Done, Removed, r.record.without(r.index)
+	if !r.superseded() { // A host that was suspended, and then removed, will not be resumed.
+		p.Record = p.Record.without(p.Record.index(Absence, r.op.Host, 0))
+	}
 	p.Message, p.HostMayStop = r.name()+" has been removed", !r.mayMeanAnotherHost()
 	if neverSeen := r.host == nil && !r.op.irrevocable(); neverSeen || r.superseded() {
 		// The ID may be mistyped, or its host replaced, so this says nothing about any host.

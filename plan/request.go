@@ -2,7 +2,7 @@ package plan
 
 import "time"
 
-// Request names what is to be removed, and which steps the caller keeps for itself.
+// Request names what is to be removed, suspended or resumed, and which steps the caller keeps for itself.
 type Request struct {
 	// Host is the name of a host, its Node or its Machine. Set Host or Member.
 	Host string `json:"host,omitempty"`
@@ -40,6 +40,9 @@ type Request struct {
 
 	// HostStopped states that the host is off for good. It is refused while its member answers.
 	HostStopped bool `json:"hostStopped,omitempty"`
+	// Rebooted has [Resume] wait for a new boot ID. Without it, a host that has been told to reboot
+	// and has not begun to would pass for one that is back.
+	Rebooted bool `json:"rebooted,omitempty"`
 	// Teardown states that the whole cluster is being deleted. Nothing is checked.
 	Teardown bool `json:"teardown,omitempty"`
 }

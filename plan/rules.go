@@ -60,6 +60,23 @@ var removalRules = []rule[*removal]{
 	{"watched", (*removal).hostMayRun, (*removal).checkWatched},
 }
 
+// absenceRules ask whether this target may go down for a while.
+var absenceRules = []rule[*removal]{
+	{"identity", always[*removal], (*removal).checkIdentity},
+	{"not-removed", always[*removal], (*removal).checkNotRemoved},
+	{"spare-voter", (*removal).mustKeepQuorum, (*removal).checkSpareVoter},
+	{"majority-survives", (*removal).mustKeepQuorum, (*removal).checkMajority},
+	{"worst-case", (*removal).mustKeepLiveVoter, (*removal).checkWorstCase},
+	{"no-return", (*removal).mustKeepLiveVoter, (*removal).checkReturns},
+	{"leader-first", (*removal).mustKeepLeader, (*removal).checkLeader},
+	{"one-absence", (*removal).useful, (*removal).checkOtherAbsences},
+	{"all-healthy", (*removal).useful, (*removal).checkAllHealthy},
+	{"host-known", always[*removal], (*removal).checkHosts},
+	{"datastore-endpoint", (*removal).mustKeepDatastore, (*removal).checkDatastore},
+	{"last-api-server", (*removal).mustKeepAPI, (*removal).checkLastAPIServer},
+	{"api-endpoint", (*removal).mustKeepAPI, (*removal).checkEndpoints},
+}
+
 // ownerRules come before all others, since no repair of the cluster would lift them.
 var ownerRules = []rule[*removal]{{"machine-owner", always[*removal], (*removal).checkMachineOwner}}
 

@@ -99,6 +99,9 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	case "match":
 		matches, err := plan.Matches(s.state)
 		return render(err, func() string { return describeMatches(matches) })
+	case "next-to-reboot":
+		name, err := plan.NextToReboot(s.state, strings.Split(a.text("of"), ","))
+		return render(err, func() string { return name })
 	case "audit":
 		report, err := plan.Audit(s.state, plan.Policy{})
 		return render(err, func() string {
@@ -159,6 +162,7 @@ func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
 		OwnerRemoves: a.HasArg("owner-removes"), HostStopped: a.HasArg("host-stopped"), Teardown: a.HasArg("teardown"),
 	}
 	req.SpareMachines, req.Unwatched, req.OwnerStops = a.HasArg("spare-machines"), a.HasArg("unwatched"), a.HasArg("owner-stops")
+	req.Rebooted, policy.AllowOutage = a.HasArg("rebooted"), a.HasArg("allow-outage")
 	req.StopServices, req.WithoutHost = a.HasArg("stop-services"), a.text("without-host")
 	if a.HasArg("deferred") {
 		why := plan.Finding{Reason: plan.Reason(a.text("deferred")), Message: "the caller is not ready", Remedy: "wait"}
@@ -176,6 +180,10 @@ func (s *script) plan(a args, state plan.State) (plan.Plan, error) {
 		return plan.StepDown(state, req, policy)
 	case "abort":
 		return plan.Abort(state, req, policy)
+	case "suspend":
+		return plan.Suspend(state, req, policy)
+	case "resume":
+		return plan.Resume(state, req, policy)
 	case "sweep":
 		return plan.Sweep(state, policy)
 	case "scale":
@@ -287,7 +295,7 @@ func (s *script) change(a args) {
 
 // attempted has the record note what came of a step of a host's removal.
 func (s *script) attempted(a args, attempt plan.Attempt, host string) {
-	record, err := plan.Noted(s.state, host, attempt)
+	record, err := plan.Noted(s.state, s.last.Kind, host, attempt)
 	if s.state.Record = record; err != nil {
 		a.Fatalf(a.t, "%v", err)
 	}
@@ -369,6 +377,8 @@ func (s *script) apply(name, key, value string) bool {
 		"not-ready":     func() { h.Node.Kubelet, h.API = plan.Unreachable, plan.Unknown },
 		"cordoned":      func() { h.Node.Cordoned = value != "no" },
 		"uid":           func() { h.Node.UID = value },
+		"boot":          func() { h.Node.BootID = value },
+		"ready":         func() { h.Node.Kubelet, h.API = plan.Healthy, plan.Healthy },
 		"deleted":       func() { h.Node.Deleted = st.Now },
 		"held-by":       func() { h.Node.Finalizers, h.Node.OtherFinalizers = nil, []string{value} },
 		"requested":     func() { h.Node.Requested = value != "no" },

@@ -24,6 +24,8 @@ type seat struct {
 	// These are the reasons for which it may pause: its etcd may be stopped for good at any
 	// moment; its host is going down for a while; or its join is not over.
 	mayStop, restarting, joining bool
+	// suspended: it is restarting by an absence in the record.
+	suspended bool
 }
 
 // hosts returns every host that may be running the member.
@@ -88,6 +90,8 @@ func (s *seat) trouble() string {
 		return "may be stopped at any moment"
 	case s.joining:
 		return "has not finished joining"
+	case s.suspended:
+		return "is suspended, and may go down at any moment"
 	}
 	if s.Detail != "" {
 		text += " (" + s.Detail + ")"

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Step is one action. It is finished when a later observation says so.
@@ -25,6 +26,8 @@ type Step struct {
 	// StopsItself tells the host, in a step that [Step.Leaves], to stop its services once its etcd says that the
 	// member has gone. In [StopServices] it says that the host was told so, and may be out of reach.
 	StopsItself bool `json:"stopsItself,omitempty"`
+	// Lasts is how long the host stays as such a step leaves it, unless it reboots. Zero is [HoldTime].
+	Lasts time.Duration `json:"lasts,omitempty"`
 }
 
 // StepKind names an action.
@@ -35,6 +38,8 @@ const (
 	// CheckHost proves that the host can be reached and is the right one. It changes nothing,
 	// and is in no plan: it shows only in an [Attempt].
 	CheckHost StepKind = "CheckHost"
+	// RecordAbsence is carried out by storing the plan's record, as is done before any step.
+	RecordAbsence StepKind = "RecordAbsence"
 	// Drain cordons the Node, evicts its pods and waits for its volumes to detach.
 	Drain StepKind = "Drain"
 	// MoveDependants points the hosts that joined through this one at Successor.
@@ -127,6 +132,8 @@ func (s Step) String() string {
 		return fmt.Sprintf("take %s out of the load balancer", s.Host)
 	case MoveLeader:
 		return fmt.Sprintf("move leadership from %s to %s", s.Member, s.To)
+	case RecordAbsence:
+		return fmt.Sprintf("record that %s counts as down", s.Host)
 	case CheckHost:
 		return "reach " + s.Host + " as root"
 	case HoldService:

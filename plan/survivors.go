@@ -8,10 +8,13 @@ import (
 
 // The rules in this file ask what the target would leave behind.
 
-// remaining is the roster once the target's member, if it has one, has gone.
+// remaining is the roster once the target's member, if it has one, has gone or gone down.
 func (r *removal) remaining() roster {
-	if r.seat == nil {
+	switch {
+	case r.seat == nil:
 		return r.roster
+	case r.isAbsence():
+		return r.roster.after(pause, r.seat.place)
 	}
 	return r.roster.after(remove, r.seat.place)
 }
@@ -54,7 +57,8 @@ func (r *removal) checkMajority() *obstacle {
 	if lost.host != nil {
 		name = lost.host.Name
 	}
-	return blocked(WouldLoseQuorum, lost.object(), fmt.Sprintf("removing %s would lose quorum: %s", r.name(), lost.troubled()),
+	doing := map[OperationKind]string{Removal: "removing", Absence: "stopping"}[r.op.Kind]
+	return blocked(WouldLoseQuorum, lost.object(), fmt.Sprintf("%s %s would lose quorum: %s", doing, r.name(), lost.troubled()),
 		"repair "+name+" or, if it is gone for good, remove it first")
 }
 
@@ -64,12 +68,13 @@ func (s *seat) mayComeRight() bool {
 }
 
 func (r *removal) awaitSurvivor(s *seat) *obstacle {
-	message := fmt.Sprintf("%s is needed once %s has gone, but %s", s, r.name(), s.trouble())
+	gone := map[OperationKind]string{Removal: "has gone", Absence: "is down"}[r.op.Kind]
+	message := fmt.Sprintf("%s is needed once %s %s, but %s", s, r.name(), gone, s.trouble())
 	switch {
 	case s.may(remove):
 		return wait(OtherRemoval, s.object(), message, "finish or abort that removal")
 	case s.restarting:
-		return wait(SurvivorRestarting, s.object(), message, "wait until it is back")
+		return awaitReturn(s, message)
 	case s.joining:
 		return wait(JoinInProgress, s.object(), message, "wait until it has joined")
 	}
@@ -97,7 +102,7 @@ func (r *removal) checkSurvivorsUp() *obstacle {
 		switch {
 		case s == r.seat:
 		case s.restarting:
-			return wait(SurvivorRestarting, s.object(), s.troubled(), "wait until it is back; if it does not come back, repair it")
+			return awaitReturn(s, s.troubled())
 		case joinTarget && s.Health != Healthy:
 			return wait(SurvivorDown, s.object(),
 				fmt.Sprintf("other servers joined through %s, and %s", r.name(), s.troubled()), "repair it or remove it first")

@@ -8,7 +8,7 @@ import (
 	"github.com/offramp/offramp/internal/address"
 )
 
-// removal is a view with one target.
+// removal is a view with one target, which is to leave for good or, if its operation is an absence, for a while.
 type removal struct {
 	*view
 	req Request
@@ -25,8 +25,12 @@ type removal struct {
 	alsoLeaving []MemberID
 }
 
-// resolve works out what a request refers to.
+// resolve works out what a request for a removal refers to.
 func resolve(state *State, req Request, policy Policy) (*removal, error) {
+	return resolveAs(Removal, state, req, policy)
+}
+
+func resolveAs(kind OperationKind, state *State, req Request, policy Policy) (*removal, error) {
 	if err := req.Validate(); err != nil {
 		return nil, err
 	}
@@ -34,13 +38,13 @@ func resolve(state *State, req Request, policy Policy) (*removal, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := v.target(req)
+	r := v.target(kind, req)
 	if req.HostStopped && r.host != nil {
 		// That the host is off bears on which members it can have, and on their worth.
 		if v, err = newView(state, policy, r.host.Name); err != nil {
 			return nil, err
 		}
-		r = v.target(req)
+		r = v.target(kind, req)
 	}
 	if r.mistyped() {
 		return nil, r.unknownHost(req.Host)
@@ -50,9 +54,9 @@ func resolve(state *State, req Request, policy Policy) (*removal, error) {
 	return r, nil
 }
 
-func (v *view) target(req Request) *removal {
+func (v *view) target(kind OperationKind, req Request) *removal {
 	r := &removal{view: v, req: req, host: v.hostNamed(req.Host)}
-	r.op = Operation{Kind: Removal, Phase: Preparing, Host: req.Host, Member: req.Member}
+	r.op = Operation{Kind: kind, Phase: Preparing, Host: req.Host, Member: req.Member}
 	// The record remembers whose a member was, once the member list no longer shows it.
 	for _, op := range v.record.ofKind(Removal) {
 		if op.covers(req.Member) {
@@ -72,8 +76,8 @@ func (v *view) target(req Request) *removal {
 	if r.host != nil {
 		r.op.Host = r.host.Name
 	}
-	if r.index = r.record.index(Removal, r.op.Host, req.Member); r.index < 0 {
-		r.index = r.record.index(Removal, "", req.Member) // It was recorded before its host could be seen.
+	if r.index = r.record.index(kind, r.op.Host, req.Member); r.index < 0 {
+		r.index = r.record.index(kind, "", req.Member) // It was recorded before its host could be seen.
 	}
 	if host := r.op.Host; r.index >= 0 {
 		r.op = r.record.Operations[r.index]
@@ -107,7 +111,7 @@ func (r *removal) findHostless() {
 
 // returned reports whether the target's member is one that joined after its removal.
 func (r *removal) returned() bool {
-	if r.seat == nil {
+	if r.seat == nil || r.isAbsence() {
 		return false
 	}
 	return r.op.Gone() || r.op.claimed() && r.op.Member != r.seat.ID

@@ -99,7 +99,7 @@ func (v *view) allowFor(op *Operation, s *seat) {
 	case Addition:
 		s.pending, s.joining = s.pending|promote, true
 	case Absence:
-		s.restarting = true
+		s.restarting, s.suspended = true, true
 	case Removal:
 		s.pending |= remove
 		// Any member but the recorded one has returned, to a host that is about to be stopped.
@@ -154,8 +154,7 @@ func (v *view) leaving(h *Host) bool { return v.life(h) == Vanishing || v.life(h
 
 // away reports whether the host is down for a while, or may be at any moment.
 func (v *view) away(h *Host) bool {
-	i := v.record.index(Absence, h.Name, 0)
-	return h.Restarting || i >= 0 && v.record.Operations[i].irrevocable()
+	return h.Restarting || v.record.Suspended(h.Name)
 }
 
 func (v *view) all() iter.Seq[*seat] {
@@ -209,6 +208,19 @@ func (v *view) removalOf(h *Host) *Operation {
 		return &v.record.Operations[i]
 	}
 	return nil
+}
+
+// Host finds a host as a request would. It returns nil if there is none of that name.
+func (s *State) Host(name string) *Host { return s.hostNamed(name) }
+
+// Rebooted reports whether the named host is suspended, and has shown a new boot ID since.
+func (s *State) Rebooted(name string) bool {
+	h := s.hostNamed(name)
+	if h == nil || h.Node == nil {
+		return false
+	}
+	i := s.Record.index(Absence, h.Name, 0)
+	return i >= 0 && s.Record.Operations[i].notes.BootID != "" && !slices.Contains([]string{"", s.Record.Operations[i].notes.BootID}, h.Node.BootID)
 }
 
 // hostNamed finds a host by its own name, or else by its Node's or Machine's.

@@ -2,7 +2,7 @@ package main
 
 var hostRules = map[string][]edit{
 	"plan/handover.go": {
-		drop("a step on a host lapses", " && r.Now.Sub(last.At) < holdTrusted"),
+		drop("a step on a host lapses", " && r.Now.Sub(last.At) < max(r.lasts(last.Step), HoldTime)-holdMargin"),
 		drop("a host does only what the present request asks", " && last.StopsItself == r.req.StopServices"),
 		drop("a host that is down hands nothing over", " || !r.host.kubeletUp()"),
 		drop("nor does one whose owner removes its member", " || r.handsOver()"),
@@ -18,6 +18,18 @@ var hostRules = map[string][]edit{
 		drop("a stop after a restore is a new one", "!r.op.notes.APIDown || "),
 		drop("the last API server is put back at once", " || o.Reason == LastAPIServer"),
 		always("a host that is coming back is waited for", "!comingBack"),
+	},
+	"plan/suspend.go": {
+		never("an earlier reboot does not pass for the next", "r.Rebooted(req.Host)"),
+		drop("an outage is accepted only in a small cluster", " && r.tooFewToSpare()"),
+	},
+	"plan/resume.go": {
+		drop("a reboot is proven", "r.checkRebooted(), "),
+		never("a member that is back works", "s != nil && !s.works"),
+		never("and votes", "s != nil && s.Role != Voter"),
+		never("its Node is Ready", "h != nil && h.Node != nil && !h.kubeletUp()"),
+		never("its API server works", "h != nil && h.APIServer && !r.apiWorks(h)"),
+		drop("the leader reboots last", ", r.targetLeads()"),
 	},
 	"plan/progress.go": {drop("an uncordon is remembered until a member list can tell", " && (r.listTrusted() || !op.irrevocable())")},
 	"plan/remove.go":   {drop("stopping an API server is claimed", " || steps[0].Leaves()")},
