@@ -15,7 +15,7 @@ func (r *Remover) Abort(ctx context.Context, req plan.Request) (plan.Plan, error
 	if err := req.Validate(); err != nil {
 		return plan.Plan{}, err
 	}
-	d := &driver{Remover: r, req: req, scope: scope{target: req.Host, removes: true, etcdOptional: true}, decide: func(state plan.State) (plan.Plan, error) {
+	d := &driver{Remover: r, req: req, scope: scope{target: req.Host, actsOnHost: true, etcdOptional: true}, decide: func(state plan.State) (plan.Plan, error) {
 		return plan.Abort(state, req, r.Policy)
 	}}
 	var p plan.Plan

@@ -41,6 +41,7 @@ func HostOf(node *corev1.Node) plan.Host {
 			UID:             string(node.UID),
 			Kubelet:         kubeletHealth(node),
 			Cordoned:        node.Spec.Unschedulable,
+			BootID:          node.Status.NodeInfo.BootID,
 			OtherFinalizers: slices.Clone(node.Finalizers),
 		},
 	}

@@ -20,8 +20,8 @@ import (
 type scope struct {
 	// target is a host that must be looked for even if it has no role label.
 	target string
-	// removes says that it is for a removal, or for undoing one, which may act on a host.
-	removes bool
+	// actsOnHost says that it is for work that may use host access.
+	actsOnHost bool
 	// watches says that it is for the removal of a host that is not said to be stopped, which may return.
 	watches bool
 	// everyNode asks for workers too.

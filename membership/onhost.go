@@ -29,7 +29,7 @@ var hostStepKinds = []plan.StepKind{plan.HoldService, plan.StopControllers, plan
 // hostSteps returns the kinds of step that we have both the access and a script for.
 func (r *Remover) hostSteps(o *observation) []plan.StepKind {
 	scripter, ok := o.adapter.(Scripter)
-	if !ok || r.Host == nil || !o.scope.removes {
+	if !ok || r.Host == nil || !o.scope.actsOnHost {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(hostStepKinds), func(kind plan.StepKind) bool {

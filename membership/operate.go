@@ -11,7 +11,10 @@ import (
 // Plan is a dry run. It returns the plan for a request, with a preview of the drain and of
 // the host access, and the state from which [plan.Remove] gives that plan.
 func (r *Remover) Plan(ctx context.Context, req plan.Request) (plan.Plan, plan.State, error) {
-	d := r.removal(req)
+	return r.removal(req).dryRun(ctx)
+}
+
+func (d *driver) dryRun(ctx context.Context) (plan.Plan, plan.State, error) {
 	if p, settled, err := d.trivial(); settled {
 		return p, plan.State{}, err
 	}
@@ -32,7 +35,10 @@ func (r *Remover) Plan(ctx context.Context, req plan.Request) (plan.Plan, plan.S
 // Done forgets the removal. If the Node is gone by then and no Inventory lists the
 // host, asking for that name again is a [*plan.UnknownHostError].
 func (r *Remover) Step(ctx context.Context, req plan.Request) (plan.Plan, error) {
-	d := r.removal(req)
+	return r.removal(req).step(ctx)
+}
+
+func (d *driver) step(ctx context.Context) (plan.Plan, error) {
 	if p, settled, err := d.trivial(); settled {
 		return p, err
 	}
@@ -46,22 +52,25 @@ func (r *Remover) Step(ctx context.Context, req plan.Request) (plan.Plan, error)
 //
 // If ctx ends, Run returns the last plan, as a Wait, and ctx's error. Running again resumes.
 func (r *Remover) Run(ctx context.Context, req plan.Request) (plan.Plan, error) {
-	d := r.removal(req)
+	return r.removal(req).run(ctx)
+}
+
+func (d *driver) run(ctx context.Context) (plan.Plan, error) {
 	d.blocking = true
 	if p, settled, err := d.trivial(); settled {
 		return p, err
 	}
 	for {
 		p, err := d.drive(ctx)
-		if err != nil || r.endsRun(p) {
+		if err != nil || d.endsRun(p) {
 			return p, err
 		}
 		if recorded := d.seen.loaded && p.Record.Equal(d.seen.stored); recorded {
 			d.unrecordedSince = time.Time{}
 		} else if d.unrecordedSince.IsZero() && p.Verdict == plan.Wait {
-			d.unrecordedSince = r.now()
+			d.unrecordedSince = d.now()
 		}
-		r.Cluster.Await(ctx, d.seen.node(p.Host), p.RetryAfter)
+		d.Cluster.Await(ctx, d.seen.node(p.Host), p.RetryAfter)
 	}
 }
 
@@ -113,12 +122,15 @@ func (r *Remover) PrepareJoin(ctx context.Context, joiner plan.Joiner) (plan.Pla
 func (r *Remover) removal(req plan.Request) *driver {
 	req.ShiftTraffic = req.ShiftTraffic || r != nil && r.ShiftTraffic != nil
 	d := r.about(req, plan.Remove)
-	d.scope.removes = true
+	d.scope.actsOnHost = true
 	return d
 }
 
-// about returns a driver that puts one question about a target to the planner.
-func (r *Remover) about(req plan.Request, ask func(plan.State, plan.Request, plan.Policy) (plan.Plan, error)) *driver {
+// question is one of the planner's functions about a target.
+type question func(plan.State, plan.Request, plan.Policy) (plan.Plan, error)
+
+// about returns a driver that puts one to the planner.
+func (r *Remover) about(req plan.Request, ask question) *driver {
 	d := &driver{Remover: r, req: req, scope: scope{target: req.Host, watches: !req.HostStopped}}
 	d.decide = func(state plan.State) (plan.Plan, error) { return ask(state, d.req, r.Policy) }
 	return d

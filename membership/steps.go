@@ -19,6 +19,11 @@ func (d *driver) take(ctx context.Context, p plan.Plan, step plan.Step) (then ne
 	case plan.Drain:
 		a, err = d.drain(ctx, p, step)
 		return observeAll, a, err
+	case plan.RecordAbsence:
+		return observeAll, finished(step), nil
+	case plan.Uncordon:
+		a, err = d.uncordon(ctx, p, step)
+		return observeAll, a, err
 	case plan.ShiftTraffic:
 		a, err = d.shiftTraffic(ctx, p, step)
 		return observeAll, a, err

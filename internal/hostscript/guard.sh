@@ -32,9 +32,9 @@ arm() {
 		UNIT
 		systemctl enable --quiet --no-reload "$guard_unit"
 		sync "$state" "$state"/* "/etc/systemd/system/$guard_unit" /etc/systemd/system /etc/systemd/system/multi-user.target.wants
-		touch "$run/armed"
 	fi
 	echo "$stops_itself" >"$state/stops-itself"
+	echo "$hold_centiseconds" >"$run/armed"
 	systemctl restart "$guard_unit"
 }
 
@@ -47,7 +47,7 @@ disarm() {
 
 guard() {
 	if [ -e "$run/armed" ]; then # After a restart of the host there is nothing to wait for.
-		within "$hold_centiseconds" removed || true
+		within "$(cat "$run/armed")" removed || true
 	fi
 	lock
 	put_back

@@ -3,6 +3,7 @@
 package hostscript
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 
@@ -60,6 +61,6 @@ hold_centiseconds=%d
 stops_itself=%t
 %s%s%s
 if [ "${1-}" = guard ]; then guard; else lock; %s; fi
-`, d.Manifests, d.Services, d.Rejoins, d.Tombstone, plan.HoldTime.Milliseconds()/10, step.StopsItself, processes, guard, steps, action.function)
+`, d.Manifests, d.Services, d.Rejoins, d.Tombstone, cmp.Or(step.Lasts, plan.HoldTime).Milliseconds()/10, step.StopsItself, processes, guard, steps, action.function)
 	return host.Script{Text: text, Dir: dir}, true
 }

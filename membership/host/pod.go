@@ -99,6 +99,15 @@ func (p *Pod) Open(ctx context.Context, node *corev1.Node, needs Needs) (io.Read
 // Relay returns the name of a running pod in kube-system that shares the Node's network, and has no
 // other power. A port-forward to it reaches what listens on the host.
 func (p *Pod) Relay(ctx context.Context, node *corev1.Node) (string, error) {
+	p.mu.Lock()
+	known := usable(p.ours, node, Needs{})
+	p.mu.Unlock()
+	if known != nil { // It ends with a reboot. The server's cache answers even when etcd has no quorum.
+		now, err := p.pods.Get(kube.Quiet(ctx), known.Name, metav1.GetOptions{ResourceVersion: "0"})
+		if apierrors.IsNotFound(err) || err == nil && ended(now) {
+			_ = p.delete(known) // If that fails, it is used once more, and the dial fails.
+		}
+	}
 	pod, err := p.running(ctx, node, Needs{})
 	if err != nil {
 		return "", err

@@ -32,6 +32,8 @@ type command struct {
 	shown *plan.Plan
 	// leftRequest says that it ended while its request to the distro stood unanswered.
 	leftRequest bool
+	// suspends says that it is no removal.
+	suspends bool
 
 	// These are mistakes, and things that they cannot see.
 	wrongDistro, wrongEtcd, noEtcd, noDNS bool
@@ -60,6 +62,10 @@ func (c *command) String() string {
 // act has somebody give a command.
 func (h *history) act() {
 	switch roll := h.random.IntN(100); {
+	case h.chance(15):
+		h.suspend()
+	case slices.ContainsFunc(h.Record().Operations, func(op plan.Operation) bool { return op.Kind == plan.Absence }) && h.chance(25):
+		h.resume()
 	case len(h.prompts) > 0 && roll < 60:
 		c := h.prompts[0]
 		h.prompts = h.prompts[1:]
@@ -307,6 +313,9 @@ func (h *history) tidyUp() {
 		h.byHand(h.repairOrDestroy) // A request that was left standing has been acted on since.
 		h.pass(time.Minute)
 	}
+	if !h.resumeAll(func(s *host) bool { return !s.off }) {
+		return
+	}
 
 	for _, s := range slices.Clone(h.hosts) {
 		if !s.off || !h.isListed(s) || !h.serves() || h.failure != "" {
@@ -322,6 +331,9 @@ func (h *history) tidyUp() {
 		}
 	}
 	h.pass(6 * time.Second)
+	if !h.resumeAll(func(*host) bool { return true }) {
+		return
+	}
 	s := h.hostWhere(func(s *host) bool { return hasMember(h, s) && hasNode(h, s) && h.harm(s) == "" })
 	if s == nil || !h.serves() || h.failure != "" || slices.ContainsFunc(h.Members(), func(m plan.Member) bool { return m.Health != plan.Healthy }) {
 		return

@@ -1,6 +1,7 @@
 package membershiptest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -75,6 +76,7 @@ var events = []event{
 		if worker := h.hostWhere(func(w *host) bool { return !isServer(w) && !w.off }); worker != nil {
 			h.Kill(s.name()) // etcd cannot listen where it did.
 			at := s.address
+			h.movedFrom[s] = cmp.Or(h.movedFrom[s], at)
 			h.move(s, worker.address)
 			h.move(worker, at)
 		}

@@ -160,7 +160,7 @@ func (h *history) review() {
 		case is.off && !was.off && h.stoppedItself[s] && (was.pods == 0 || !was.node): // The script was judged as it ran.
 		case c != nil && c.host != s && is.off && !h.showsAddress(s) && !h.reaches(s, before.members):
 			h.counts["hosts stopped that had the target's address, with neither a Node nor a member to show it"]++
-		case c != nil && c.host != s && h.options.Colocated && was.off && s.address == c.host.address && h.nodeOf(c.host) == nil:
+		case c != nil && c.host != s && h.options.Colocated && was.off && (s.address == c.host.address && h.nodeOf(c.host) == nil || s.address == h.movedFrom[c.host]):
 			h.counts["dead hosts taken for an earlier dead one at their address, with no name to go by"]++
 		case c == nil || c.host != s:
 			h.fail("touches a host that nobody named")
@@ -173,6 +173,7 @@ func (h *history) review() {
 	for _, m := range before.members {
 		if _, listed := find(now.members, m.ID); !listed {
 			h.reviewRemoval(m, before, now)
+			h.reviewAbsences(before, now)
 		}
 	}
 	if h.neighbour != nil && len(h.neighbour.Members()) != h.options.Servers {
@@ -267,7 +268,7 @@ func (h *history) harm(s *host) string {
 	switch {
 	case listed && hasQuorum(members) && !hasQuorum(rest):
 		return "quorum needs"
-	case own.Role == plan.Voter && own.Health == plan.Healthy && countVoters(rest) < h.policy.MinVoters:
+	case own.Role == plan.Voter && own.Health == plan.Healthy && countVoters(rest) < h.policy.MinVoters && (h.current == nil || !h.current.suspends):
 		return "the policy needs"
 	case !servesAPI(s, members):
 		return ""
@@ -285,7 +286,7 @@ func (h *history) cannotKnow(s *host, reason plan.Reason) bool {
 	switch reason {
 	case plan.LastAPIServer: // The other API servers have no Node, and are not published.
 		return h.options.Unpublished && !slices.ContainsFunc(h.hosts, known)
-	case plan.BelowMinVoters, plan.OtherRemoval, plan.EndpointIsTarget: // Neither a Node nor its peers can say that it is dead.
+	case plan.BelowMinVoters, plan.OtherRemoval, plan.SurvivorRestarting, plan.EndpointIsTarget: // Neither a Node nor its peers can say that it is dead.
 		return s.off && h.nodeOf(s) == nil && h.options.Distro.program != "" && (reason != plan.EndpointIsTarget || h.options.Unpublished)
 	case plan.DifferentCluster: // No member that works has a Node.
 		return !slices.ContainsFunc(h.hosts, func(other *host) bool { return hasMember(h, other) && hasNode(h, other) })

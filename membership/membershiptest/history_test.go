@@ -44,6 +44,11 @@ type history struct {
 	// stoppedItself are the hosts that a script has stopped, perhaps after its command ended.
 	stoppedItself map[*host]bool
 
+	// movedFrom is the address at which a server that has since changed it ran its member.
+	movedFrom map[*host]string
+	// absent are the hosts that have been told that they may go down, and not resumed, with their members.
+	absent map[*host]plan.MemberID
+
 	// given are the commands so far, and prompts those that have been shown and not yet confirmed.
 	given, prompts []*command
 	referee
@@ -97,7 +102,7 @@ func TestHistories(t *testing.T) {
 	for _, failure := range slices.Sorted(maps.Keys(failed)) {
 		t.Errorf("%s (%d times), as in:\n%s", failure, failed[failure], strings.Join(shortest[failure].log, "\n"))
 	}
-	for _, what := range []string{countedDead, countedLive, countedDoubt, countedHandOver} {
+	for _, what := range []string{countedDead, countedLive, countedDoubt, countedHandOver, countedSuspended, countedResumed} {
 		if counts[what] == 0 && n > 1 {
 			t.Errorf("%q never came up", what)
 		}
@@ -157,6 +162,7 @@ func (h *history) found(seed int) {
 		s.pods = 2
 	}
 	h.access, h.guards, h.stoppedItself, h.beforeTick = oneOf(h, "", "", "pod", "ssh"), map[*host]guard{}, map[*host]bool{}, h.runGuards
+	h.absent, h.movedFrom = map[*host]plan.MemberID{}, map[*host]string{}
 	h.begin()
 	h.note("seed %d: %s, etcd from %s, hosts by %q, endpoint %q, at least %d voters; %+v", seed, name, h.reach, h.access, h.endpoint, h.policy.MinVoters, struct {
 		Servers, APIOnly                                            int
