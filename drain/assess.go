@@ -8,6 +8,8 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/offramp/offramp/internal/kube"
 )
 
 // How soon a reconciler should call again.
@@ -19,7 +21,7 @@ const (
 
 // report says how the drain stands.
 func (v *view) report(s survey, now time.Time) Report {
-	r := Report{Node: printable(v.target.Node), State: Done, NodeMissing: v.node == nil}
+	r := Report{Node: printable(v.target.Node), State: Done, NodeMissing: v.node == nil, Server: v.node != nil && kube.IsServer(v.node.Labels)}
 	if r.NodeMissing {
 		return r
 	}

@@ -39,6 +39,8 @@ type Report struct {
 	// NodeMissing means that there is no such Node, or that it has another UID
 	// than the Target's. The State is Done and nothing was touched.
 	NodeMissing bool `json:"nodeMissing,omitempty"`
+	// Server means that the Node has a control-plane or etcd role. A drain does not show that it may go down.
+	Server bool `json:"server,omitempty"`
 	// Since is when the Phase began, if that is known.
 	Since time.Time `json:"since,omitzero"`
 	// TimedOut means that the Phase outlived its timeout and is Blocked for that.

@@ -38,6 +38,8 @@ func TestLive(t *testing.T) {
 		{"interrupted and resumed", "kubeadm", 3, interruptedAndResumed},
 		{"stop command", "kubeadm", 3, stopCommand},
 		{"no host access", "kubeadm", 3, noHostAccess},
+		{"down for a while", "k3s", 3, downForAWhile},
+		{"no voter to spare", "kubeadm", 2, noVoterToSpare},
 		{"leftovers", "kubeadm", 3, leftovers},
 		{"returns during the stop command", "rke2", 2, returnsDuringStopCommand},
 		{"returns during the prompt", "rke2", 2, returnsDuringPrompt},

@@ -15,19 +15,12 @@ import (
 )
 
 // suggest spells out one of our own commands. It repeats the flags that say which
-// cluster is meant, without their secrets, and the policy where that command has one.
+// cluster is meant, without their secrets, and the others that that command has too.
 func (a *app) suggest(verb string, words ...string) item {
 	line := []string{a.name, verb}
+	suggested, _, _ := a.commands.Find([]string{verb})
 	for _, f := range a.carried {
-		group := strings.Join(f.Annotations[groupKey], "")
-		applies := group == etcdFlags || group == kubernetesFlags || group == hostFlags
-		switch verb {
-		case "plan", "remove":
-			applies = f.Name != "grace"
-		case "sweep":
-			applies = applies || group == policyFlags
-		}
-		if !f.Changed || !applies {
+		if !f.Changed || suggested.Flag(f.Name) == nil {
 			continue
 		}
 		values := []string{f.Value.String()}
@@ -109,10 +102,15 @@ func (a *app) advise(v *view, distroName string) {
 	layout := distro.LayoutOf(adapterNamed(distroName))
 	switch v.Reason {
 	case plan.QuorumLost:
+		if v.Verdict != plan.Blocked {
+			return // A host that was allowed to cause that is waited for.
+		}
 		v.next = append(v.next, sentences("no removal can help; the last resort is "+cmp.Or(layout.Recovery, etcdRecovery))...)
 		return
 	case plan.HostAccessFailed, plan.HandOverFailed:
 		v.next = append(v.next, sentences("--host-access none goes on without it, and --host-shell gives another way in")...)
+	case plan.NoSpareVoter:
+		v.next = append(v.next, sentences("the flag that accepts it is --allow-outage")...)
 	case plan.EndpointUnresolved:
 		v.next = append(v.next, sentences("the flag that allows it is --allow-endpoint-host")...)
 	case plan.EvidenceMissing, plan.EvidenceConflicts, plan.ClusterIDMismatch, plan.DifferentCluster:
@@ -127,6 +125,10 @@ func (a *app) advise(v *view, distroName string) {
 	}
 	var ids []string
 	for _, f := range slices.Concat([]plan.Finding{{Reason: v.Reason, Object: v.Object}}, v.Findings) {
+		waitedFor := f.Reason == plan.SurvivorRestarting && v.Record.Suspended(f.Object.Name)
+		if f.Reason == plan.Suspended || f.Reason == plan.AbsenceOverdue || waitedFor {
+			v.next = append(v.next, item{text: "once " + f.Object.Name + " is back, and no reboot of it is to come:"}, a.suggest("resume", operand(f.Object.Name)))
+		}
 		leftover := slices.Contains([]plan.Reason{plan.OrphanMember, plan.StaleLearner, plan.OrphanAlarm, plan.WouldLoseQuorum}, f.Reason)
 		namesMember := f.Object.Kind == "Member" && f.Object.Name != "0"
 		if leftover && namesMember && !slices.Contains(ids, f.Object.Name) {

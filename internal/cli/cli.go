@@ -69,6 +69,7 @@ type app struct {
 	conn      connection
 	from      []string
 	policy    plan.Policy
+	commands  *cobra.Command
 	// carried holds the flags that a suggested command must repeat to mean the same cluster.
 	carried []*pflag.Flag
 
@@ -93,9 +94,9 @@ func Run(ctx context.Context, args []string, stdin, stdout, stderr *os.File) int
 	if strings.HasPrefix(program, "kubectl_complete-") { // How kubectl completes a plugin's arguments.
 		args = slices.Insert(args, 0, cobra.ShellCompRequestCmd)
 	}
-	root := a.root()
-	root.SetArgs(args)
-	cmd, err := root.ExecuteContextC(ctx)
+	a.commands = a.root()
+	a.commands.SetArgs(args)
+	cmd, err := a.commands.ExecuteContextC(ctx)
 
 	status := exitStatuses[a.verdict]
 	if err != nil {
@@ -173,7 +174,8 @@ offramp plan cp-1 --from ./ticket/`),
 	flags.IntVarP(&a.verbosity, "v", "v", 0, "log to stderr in more detail, from 1 to 6")
 	a.conn.bind(flags)
 	a.carry(flags, func(f *pflag.Flag) bool { return f.Name != "output" && f.Name != "v" })
-	root.AddCommand(a.statusCommand(), a.planCommand(), a.removeCommand(), a.drainCommand(), a.sweepCommand(), a.abortCommand())
+	root.AddCommand(a.statusCommand(), a.planCommand(), a.removeCommand(), a.suspendCommand(), a.resumeCommand(), a.rebootCommand(),
+		a.drainCommand(), a.sweepCommand(), a.abortCommand())
 	for _, cmd := range append(root.Commands(), root) {
 		completeChoices(cmd)
 	}

@@ -57,7 +57,8 @@ func (a *app) drainCommand() *cobra.Command {
 		Use:   "drain NODE",
 		Short: "Cordon and drain a Node, and nothing more",
 		Long: `Cordon a Node, evict its pods within their budgets and wait for its volumes to detach.
-The flags and their defaults are kubectl drain's. etcd is not touched.`,
+The flags and their defaults are kubectl drain's. etcd is not touched, but there is a
+warning if the Node is a server that the cluster cannot spare.`,
 		Example: a.examples(`offramp drain worker-3 --ignore-daemonsets
 offramp drain worker-3 --ignore-daemonsets --delete-emptydir-data --timeout 5m
 offramp drain worker-3 --dry-run=client`),
@@ -129,6 +130,9 @@ func (a *app) drain(ctx context.Context, node string, options drain.Options, dry
 	verdict := report.Verdict(dryRun)
 	a.verdict = verdict.Verdict
 	a.result = fields{headlineOf(verdict), report}
+	if report.Server {
+		defer a.warnIfNeeded(ctx, node)
+	}
 	if a.format.value == "json" {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -51,8 +50,8 @@ type hostAccess struct {
 	mode   string
 	prefix host.Prefix
 	pod    *host.Pod
-	// reached says that the target's pod has worked, so that a later failure may pass.
-	reached atomic.Bool
+	// reached has the Nodes whose pod has worked, so that a later failure may pass.
+	reached sync.Map
 
 	mu sync.Mutex
 	// consent says that pods may be created, and asked that it is too late to ask.
@@ -101,7 +100,7 @@ func (h *hostAccess) Check(ctx context.Context, node *corev1.Node, needs host.Ne
 	if !h.usesPod(node) {
 		return nil
 	}
-	return h.settle(h.pod.Check(ctx, node, needs))
+	return h.settle(node, h.pod.Check(ctx, node, needs))
 }
 
 // Open implements [host.Access].
@@ -114,17 +113,17 @@ func (h *hostAccess) Open(ctx context.Context, node *corev1.Node, needs host.Nee
 	}
 	shell, err := h.pod.Open(ctx, node, needs)
 	if err == nil && needs.Systemd {
-		h.reached.Store(true)
+		h.reached.Store(node.Name, true)
 	}
-	return shell, h.settle(err)
+	return shell, h.settle(node, err)
 }
 
 // settle names our flag in an error, and makes it final if the pod was only to be used where it can be had.
-func (h *hostAccess) settle(err error) error {
+func (h *hostAccess) settle(node *corev1.Node, err error) error {
 	if errors.Is(err, host.ErrNoImage) {
 		err = fmt.Errorf("%w (--host-image names one)", err)
 	}
-	if err != nil && h.mode == hostAuto && !h.reached.Load() {
+	if _, reached := h.reached.Load(node.Name); err != nil && h.mode == hostAuto && !reached {
 		return host.Refused(err)
 	}
 	return err

@@ -32,7 +32,7 @@ func (v *view) rows() [][]item {
 		if m.ID == v.state.Etcd.Leader {
 			role = "leader"
 		}
-		name, by := nodeCell(hostNamed(v.state, match.Host)), matchedBy(m, match)
+		name, by := v.nodeCell(hostNamed(v.state, match.Host)), matchedBy(m, match)
 		switch {
 		case m.IsPlaceholder():
 			by = "offramp's placeholder"
@@ -61,12 +61,12 @@ func (v *view) rows() [][]item {
 		case len(v.state.Etcd.Members) == 0:
 			why = "no member list"
 		}
-		add(target, item{text: "-"}, nodeCell(h), item{text: "-"}, item{text: "-"}, item{text: why})
+		add(target, item{text: "-"}, v.nodeCell(h), item{text: "-"}, item{text: "-"}, item{text: why})
 	}
 	return slices.Insert(rows, 0, header)
 }
 
-func nodeCell(h *plan.Host) item {
+func (v *view) nodeCell(h *plan.Host) item {
 	if h == nil {
 		return item{text: "-"}
 	}
@@ -79,6 +79,7 @@ func nodeCell(h *plan.Host) item {
 	remark(h.Node == nil && h.NodeName == "", "Machine")
 	remark(h.Life == plan.Held || h.Life == plan.Vanishing, "being deleted")
 	remark(h.Life == plan.Stopped, "stopped")
+	remark(v.state.Record.Suspended(h.Name), "suspended")
 	if n := h.Node; n != nil {
 		remark(n.Kubelet == plan.Unhealthy || n.Kubelet == plan.Unreachable, "NotReady")
 		remark(n.Cordoned, "cordoned")

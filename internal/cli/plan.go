@@ -15,9 +15,11 @@ import (
 	"github.com/offramp/offramp/plan"
 )
 
-// goal is one removal or, if the request names nothing, a scale-down.
+// goal is one removal or absence or, if the request names nothing, a scale-down.
 type goal struct {
 	target
+	// down says that the host is to go down for a while.
+	down    bool
 	scaleTo int
 }
 
@@ -25,9 +27,12 @@ func (g *goal) scales() bool { return g.request.Host == "" && g.request.Member =
 
 // decide plans the goal from the view's state, as often as that has gained something.
 func (g *goal) decide(v *view, policy plan.Policy) (err error) {
-	if g.scales() {
+	switch {
+	case g.down:
+		v.Plan, err = plan.Suspend(*v.state, g.request, policy)
+	case g.scales():
 		v.Plan, err = plan.ScaleDown(*v.state, g.scaleTo, policy)
-	} else {
+	default:
 		v.Plan, err = plan.Remove(*v.state, g.request, policy)
 	}
 	return err
@@ -40,10 +45,11 @@ func (a *app) planCommand() *cobra.Command {
 		Use:   "plan NODE | --member HEXID | --scale-to N",
 		Short: "Say whether a removal is safe, and which steps it takes",
 		Long: `Say whether removing a Node or an etcd member is safe now, and which steps it takes.
-It changes nothing.`,
+With --down, say whether the Node may go down for a while instead. It changes nothing.`,
 		Example: a.examples(`offramp plan cp-1
 offramp plan --member 6a405fa76062f71c
 offramp plan --scale-to 3
+offramp plan cp-1 --down
 offramp plan cp-1 --from ./ticket/
 offramp plan cp-1 -o json | jq -r .verdict`),
 		Args:              g.args("scale-to"),
@@ -75,8 +81,13 @@ offramp plan cp-1 -o json | jq -r .verdict`),
 	cmd.Flags().IntVar(&g.scaleTo, "scale-to", 0, "choose what to remove so that `N` voters remain")
 	cmd.MarkFlagsMutuallyExclusive("scale-to", "skip-drain")
 	cmd.MarkFlagsMutuallyExclusive("scale-to", "host-stopped", "stop-services")
+	cmd.Flags().BoolVar(&g.down, "down", false, "ask whether the Node may go down for a while, as for a reboot")
+	for _, other := range []string{"member", "scale-to", "host-stopped", "stop-services"} {
+		cmd.MarkFlagsMutuallyExclusive("down", other)
+	}
 	a.bindFrom(cmd)
 	a.bindRemovalPolicy(cmd)
+	a.group(cmd, policyFlags, a.bindOutage)
 	a.group(cmd, drainFlags, func(flags *pflag.FlagSet) { settings.bind(flags, true) })
 	return cmd
 }
@@ -100,7 +111,9 @@ func (a *app) planLive(ctx context.Context, s *session, g *goal) (*view, error) 
 	var p plan.Plan
 	var state plan.State
 	err := s.withEtcd(ctx, func() (err error) {
-		if !g.scales() {
+		if g.down {
+			p, state, err = s.Suspension(g.request).Plan(ctx)
+		} else if !g.scales() {
 			p, state, err = s.Plan(ctx, g.request)
 		} else if state, err = s.Observe(ctx); err == nil {
 			p, err = plan.ScaleDown(state, g.scaleTo, a.policy)
@@ -214,6 +227,8 @@ func (a *app) recommend(v *view, g goal) {
 	case v.Reason == plan.HostNotStopped || v.Reason == plan.AddressReused:
 		v.next = append(v.next, a.removalAdvice(v, g.stopped(), v.Host, false))
 	case v.Verdict != plan.Proceed:
+	case g.down:
+		v.next = append(v.next, a.suggest("suspend", requestWords(g.request)...))
 	case g.scales():
 		for _, victim := range v.Victims {
 			v.next = append(v.next, a.removalAdvice(v, victim, victim.Host, needsWatching(v.Plan, v.state.Traits)))

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"math/bits"
+	"strings"
 	"time"
 
 	"github.com/offramp/offramp/drain"
@@ -36,9 +37,19 @@ func (p *progress) plan(current plan.Plan) {
 	case ready:
 		// A step that is tried again after each refusal is shown once.
 		p.say("step", step.String(), step.String())
+	case current.Reason == plan.Resumed:
+		p.say("step", current.Message, current.Message)
 	case current.Verdict == plan.Wait && current.Reason != plan.Draining:
-		p.say("wait", fmt.Sprint(current.Reason, current.Object, current.Member), "waiting: "+current.Message)
+		p.say("wait", gist(current), "waiting: "+current.Message)
 	}
+}
+
+// gist leaves out a wait's words, which may count seconds. A host that is coming back passes through stages, which only they show.
+func gist(p plan.Plan) string {
+	if stage, _, _ := strings.Cut(p.Message, " ("); p.Reason == plan.NotBack {
+		return stage
+	}
+	return fmt.Sprint(p.Reason, p.Object, p.Member)
 }
 
 // drain shows the counts each time the pods that remain have halved, and the last few by name.

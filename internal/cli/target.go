@@ -20,8 +20,12 @@ func (t *target) bindMember(flags *pflag.FlagSet) {
 	flags.Var((*memberID)(&t.request.Member), "member", "the etcd member with this ID, in place of NODE")
 }
 
-func (t *target) bindSteps(flags *pflag.FlagSet) {
+func (t *target) bindSkipDrain(flags *pflag.FlagSet) {
 	flags.BoolVar(&t.request.SkipDrain, "skip-drain", false, "leave the Node's pods where they are")
+}
+
+func (t *target) bindSteps(flags *pflag.FlagSet) {
+	t.bindSkipDrain(flags)
 	flags.BoolVar(&t.request.HostStopped, "host-stopped", false, "state that the host is off for good")
 	flags.BoolVar(&t.request.StopServices, "stop-services", false, "stop and disable the distro on the host, through host access, and go on to delete the Node")
 }

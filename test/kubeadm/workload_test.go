@@ -24,9 +24,13 @@ type budgeted struct {
 	healthy, fewest atomic.Int64
 }
 
-// deploy starts a workload on one host, and watches it through another, which must stay.
+// deploy starts a workload on one host, and watches it through another, which must stay, or with nil through the balancer.
 func (s *scene) deploy(on, via *harness.Host) *budgeted {
-	w := &budgeted{client: s.kube(via), Workload: kubetest.Workload{Namespace: "from-" + on.Name, Pods: 4, MaxUnavailable: 1, Image: harness.Image}}
+	client := s.keptClient(s.Config, 0)
+	if via != nil {
+		client = s.kube(via)
+	}
+	w := &budgeted{client: client, Workload: kubetest.Workload{Namespace: "from-" + on.Name, Pods: 4, MaxUnavailable: 1, Image: harness.Image}}
 	s.check(w.Deploy(s.ctx, w.client, on.Name))
 	w.fewest.Store(int64(w.Pods))
 

@@ -3,15 +3,22 @@
 package harness
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"syscall"
+
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
+
+// bootIDFile stands in for the kernel's, which does not change when a host boots.
+const bootIDFile = "/run/boot_id"
 
 // kubeletSysctls are machine-wide, and the kubelet will not run with other values.
 // It is shown plain files in their place.
@@ -88,7 +95,18 @@ func (h *Host) configure() error {
 		writeFile("/etc/resolv.conf", nil),
 		render("/etc/containerd/config.toml", "containerd.toml", struct{ Image, CNIDir string }{Image, cniDir}),
 		render("/etc/cni/net.d/pods.conflist", "pods.conflist", struct{ Number int }{h.number}),
+		writeBaseSpec(),
 		enableServices())
+}
+
+// writeBaseSpec has each container, which gets a /proc of its own, shown the host's boot ID too.
+func writeBaseSpec() error {
+	usual, err := exec.Command("ctr", "oci", "spec").Output()
+	if err != nil {
+		return fmt.Errorf("asking ctr for its default spec: %w", err)
+	}
+	hooks := fmt.Sprintf(`{"hooks": {"createContainer": [{"path": "/bin/mount", "args": ["mount", "--bind", %q, "proc/sys/kernel/random/boot_id"]}]},`, bootIDFile)
+	return writeFile("/etc/containerd/spec.json", bytes.Replace(usual, []byte("{"), []byte(hooks), 1))
 }
 
 // mountDevices leaves a host none of the machine's disks or consoles, nor its kernel's log.
@@ -114,6 +132,10 @@ func mountKernel() error {
 		{"cgroup2", "/sys/fs/cgroup", "cgroup2", 0, ""},
 		bind("/proc/sys/net", "/proc/sys/net"), bind("/proc/sys", "/proc/sys"), readOnly("/proc/sys"),
 	}
+	if err := writeFile(bootIDFile, []byte(uuid.NewUUID()+"\n")); err != nil {
+		return err
+	}
+	mounts = append(mounts, bind(bootIDFile, "/proc/sys/kernel/random/boot_id"))
 	for key, value := range kubeletSysctls {
 		if err := writeFile("/run/sysctl/"+key, []byte(value+"\n")); err != nil {
 			return err

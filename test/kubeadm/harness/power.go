@@ -29,8 +29,7 @@ type uptime struct {
 }
 
 // Reboot cuts the host's power and boots it again, and returns once systemd has started
-// the enabled units. /etc, /var/lib and /var/log survive. The boot ID is the machine's,
-// and so does not change.
+// the enabled units. /etc, /var/lib and /var/log survive. The boot ID changes.
 func (h *Host) Reboot(ctx context.Context) error {
 	if h.isStopped() {
 		return fmt.Errorf("%s has been destroyed", h.Name)
