@@ -18,7 +18,7 @@ var planRules = map[string][]edit{
 		drop("a voter with an alarm does not count", " && !s.alarmed"),
 		drop("a restarting voter does not count", " || s.restarting || s.joining"),
 		drop("nor does one that is joining", " || s.joining"),
-		drop("nor one that is absent", "s.restarting = true"),
+		drop("nor one that is absent", "s.restarting, s.suspended = true, true"),
 		never("a vanishing host counts as lost", "v.life(h) == Vanishing"),
 		never("a stopped host counts as lost", "v.life(h) == Stopped"),
 		{"a held host still votes", "v.life(h) == Vanishing", "v.life(h) == Held || v.life(h) == Vanishing"},
