@@ -45,7 +45,9 @@ func (d *driver) mayHaveLostAddress(p plan.Plan) bool {
 	acts := slices.ContainsFunc(p.Steps, func(s plan.Step) bool {
 		return s.Kind == plan.Drain || s.Kind == plan.StopHost || s.Kind == plan.StopServices
 	})
-	byMachine := state.Inventoried && d.seen.host(p.Host).Machine != ""
+	// A Machine is stopped by its name. But that too may have passed to a worker, which only its Node would show.
+	target := d.seen.host(p.Host)
+	byMachine := state.Inventoried && target.Machine != "" && (target.Node != nil || target.NodeName == "" || d.req.Host != "")
 	return acts && !d.vouched && !d.req.HostStopped && !byMachine && !d.seen.scope.everyNode
 }
 

@@ -82,6 +82,22 @@ func anyState(t *rapid.T) plan.State {
 	return s
 }
 
+// matchUp gives each member a host of its own and makes most of them well, without which few plans get as far as a step.
+func matchUp(s *plan.State) {
+	s.Hosts, s.Evidence = nil, plan.Live
+	for i := range s.Etcd.Members {
+		m, name, at := &s.Etcd.Members[i], string(rune('a'+i)), fmt.Sprint("10.0.0.", i+1)
+		m.Name, m.PeerURLs, s.Published = name, []string{"https://" + at + ":2380"}, append(s.Published, at)
+		if i < 3 {
+			m.Role, m.Health, s.Etcd.Leader = plan.Voter, plan.Healthy, m.ID
+		}
+		s.Hosts = append(s.Hosts, plan.Host{
+			Name: name, NodeName: name, Addresses: []string{at}, Etcd: true, APIServer: true, API: plan.Healthy, Life: plan.Running,
+			Node: &plan.Node{UID: name, Kubelet: plan.Healthy},
+		})
+	}
+}
+
 func anyRequest(t *rapid.T) plan.Request {
 	req := plan.Request{SkipDrain: pick(t, true, false), HostStopped: pick(t, true, false), OwnerRemoves: pick(t, false, false, true)}
 	req.Unwatched, req.Deferral = pick(t, false, false, true), pick(t, nil, nil, nil, &plan.Deferral{Why: plan.Finding{Reason: plan.Draining, Message: "m", Remedy: "r"}})
@@ -132,6 +148,10 @@ func TestHostAccessLiftsNoRule(t *testing.T) {
 	acted := 0
 	rapid.Check(t, func(t *rapid.T) {
 		state, req := anyState(t), anyRequest(t)
+		if pick(t, true, false) {
+			matchUp(&state)
+			req = plan.Request{Host: pick(t, "a", "b", "d"), SkipDrain: true}
+		}
 		without, err := plan.Remove(state, req, plan.Policy{})
 		if err != nil {
 			return
@@ -161,8 +181,8 @@ func TestHostAccessLiftsNoRule(t *testing.T) {
 			t.Fatalf("%v\n%s", err, describePlan(with, false))
 		}
 	})
-	if acted == 0 {
-		t.Error("no plan acted on a host")
+	if t.Logf("%d plans acted on a host", acted); acted == 0 {
+		t.Error("that tests nothing")
 	}
 }
 

@@ -35,7 +35,11 @@ func Resume(state State, req Request, policy Policy) (Plan, error) {
 		return r.conclude(p, nil), nil
 	}
 	p.After = back.roster.quorum()
-	if o := r.checkBack(back.target(Absence, req)); o != nil {
+	target := back.target(Absence, req)
+	if target.seat == nil { // Only the record may still tie the member to its host.
+		target.seat = back.seatByID(r.op.Member)
+	}
+	if o := r.checkBack(target); o != nil {
 		return r.conclude(p, o), nil
 	}
 	if p.Reason, p.Message = Resumed, r.name()+" is back"; r.vanished() {

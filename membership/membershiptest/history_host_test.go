@@ -94,6 +94,7 @@ func (sh *shell) run(name string) {
 		return
 	case sh.current == nil || sh.current.host != s:
 		sh.fail("runs a script on a host that nobody named")
+	case sh.options.Colocated && !sh.atOwnAddress(s): // Nothing ties it to its dead member.
 	case (name == "keep_stopped" || name == "stop_services") && slices.ContainsFunc(members, func(m plan.Member) bool { return m.ID == s.member }):
 		sh.fail("stops a host whose member is listed")
 	}

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/plan"
 )
 
@@ -119,7 +120,7 @@ func (h *history) authorise(c *command) {
 }
 
 // looksReturned reports whether a server that could have joined again by itself has a
-// removal that was never finished or called off, and no Node to show an uncordon since.
+// removal that was never finished or called off, and no Node that shows an uncordon since.
 func (h *history) looksReturned(s *host) bool {
 	// Only the stored form shows whether the Node was seen cordoned.
 	type operation struct {
@@ -132,7 +133,7 @@ func (h *history) looksReturned(s *host) bool {
 		panic(err)
 	}
 	return h.options.Distro.program != "" && slices.ContainsFunc(stored.Operations, func(e operation) bool {
-		return e.Host == s.name() && !e.Claimed.IsZero() && (!e.Cordoned || h.nodeOf(s) == nil)
+		return e.Host == s.name() && !e.Claimed.IsZero() && (!e.Cordoned || h.nodeOf(s) == nil || h.nodeOf(s).Spec.Unschedulable)
 	})
 }
 
@@ -194,7 +195,10 @@ func (h *history) excuses(v Violation) bool {
 			believed := c.request.HostStopped && h.last.hosts[slices.Index(h.hosts, c.host)].seemsDead
 			// With one more voter, and that one dead, there would be no quorum.
 			urgent := h.returned[c.host.member] && !hasQuorum(append(h.Members(), plan.Member{Role: plan.Voter}))
-			return (c.request.SkipDrain || believed || urgent) && strings.HasPrefix(v.Message, c.host.name()+" ")
+			// A Node that is not Ready yet would finish no drain.
+			node := h.nodeOf(c.host)
+			undrainable := h.returned[c.host.member] && node != nil && !kube.NodeReady(node)
+			return (c.request.SkipDrain || believed || urgent || undrainable) && strings.HasPrefix(v.Message, c.host.name()+" ")
 		})
 	case LostAPI:
 		// The request was made while the signs still lagged, and nobody stayed to withdraw it.

@@ -73,7 +73,7 @@ func TestHistories(t *testing.T) {
 	}
 
 	var mu sync.Mutex
-	counts, failed, shortest := map[string]int{}, map[string]int{}, map[string]*history{}
+	counts, failed, shortest := map[string]int{}, map[string][]int{}, map[string]*history{}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for seed := first; seed < first+n; seed++ {
@@ -85,7 +85,7 @@ func TestHistories(t *testing.T) {
 				counts[what] += times
 			}
 			if h.failure != "" {
-				if failed[h.failure]++; shortest[h.failure] == nil || len(h.log) < len(shortest[h.failure].log) {
+				if failed[h.failure] = append(failed[h.failure], seed); shortest[h.failure] == nil || len(h.log) < len(shortest[h.failure].log) {
 					shortest[h.failure] = h
 				}
 			}
@@ -100,7 +100,8 @@ func TestHistories(t *testing.T) {
 	}
 	t.Log(report)
 	for _, failure := range slices.Sorted(maps.Keys(failed)) {
-		t.Errorf("%s (%d times), as in:\n%s", failure, failed[failure], strings.Join(shortest[failure].log, "\n"))
+		t.Errorf("%s (%d times, first with the seeds %v), as in:\n%s",
+			failure, len(failed[failure]), failed[failure][:min(len(failed[failure]), 10)], strings.Join(shortest[failure].log, "\n"))
 	}
 	for _, what := range []string{countedDead, countedLive, countedDoubt, countedHandOver, countedSuspended, countedResumed} {
 		if counts[what] == 0 && n > 1 {
