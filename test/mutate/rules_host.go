@@ -29,6 +29,7 @@ var hostRules = map[string][]edit{
 		never("and votes", "s != nil && s.Role != Voter"),
 		never("its Node is Ready", "h != nil && h.Node != nil && !h.kubeletUp()"),
 		never("its API server works", "h != nil && h.APIServer && !r.apiWorks(h)"),
+		never("a member that only the record ties to it counts", "target.seat == nil"),
 		drop("the leader reboots last", ", r.targetLeads()"),
 	},
 	"plan/progress.go": {drop("an uncordon is remembered until a member list can tell", " && (r.listTrusted() || !op.irrevocable())")},
@@ -40,6 +41,7 @@ var hostRules = map[string][]edit{
 		{"a host is off only if that is confirmed", "case step.Kind == plan.StopServices && err == nil:", "case step.Kind == plan.StopServices:"},
 		drop("a script that fails was not cut off", " && !errors.Is(err, host.ErrRefused)"),
 	},
+	"membership/look.go": {drop("a Machine's name may have passed to a worker", ` && (target.Node != nil || target.NodeName == "" || d.req.Host != "")`)},
 	"membership/lease.go": {
 		always("the holder was on that host", `facts.Has("hostname "+id[:end])`),
 		always("the holder was seen to exit", `facts.Has("exited "+lease.Name)`),
