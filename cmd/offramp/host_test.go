@@ -43,6 +43,7 @@ func noHostAccess(t *testing.T, l *lab) {
 	l.run("remove", "cp-2", "--yes", "--stop-services").want(4, "HostAccessFailed")
 	enforce("privileged")
 	l.run("remove", "cp-2", "--yes", "--host-shell=echo Permission denied; exit;").want(4, "HostAccessFailed", "Permission denied")
+	l.run("suspend", "cp-2", "--yes", "--host-shell=exit;").want(4, "HostAccessFailed", "!take it back")
 	l.run("remove", "cp-2", "--yes", "--host-access=none", "--shift-command=false").want(1, "the shift command failed", "the member is kept")
 	l.run("abort", "cp-2").want(0)
 	l.has(3, "cp-1 cp-2 cp-3")

@@ -118,7 +118,7 @@ func (a *app) adviseOnTheRest(v *view, left []plan.Request) {
 		words = append(words, operand(request.Host))
 	}
 	v.next = append(v.next, item{text: "to go on with those that remain:"}, a.suggest("reboot", words...))
-	if v.Record.Suspended(v.Host) {
+	if countsAsDown(v.Plan) {
 		v.next = append(v.next, item{text: "to take " + v.Host + " back as it is:"}, a.suggest("resume", operand(v.Host)))
 	}
 }

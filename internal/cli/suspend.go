@@ -65,11 +65,16 @@ func (a *app) suspend(ctx context.Context, s *absence) error {
 		end := &view{Plan: p}
 		if a.advise(end, v.state.Distro); p.HostMayStop {
 			end.next = append(end.next, item{text: "once you have told it to reboot:"}, a.suggest("resume", "--rebooted", operand(p.Host)))
-		} else if p.Record.Suspended(p.Host) {
+		} else if countsAsDown(p) {
 			end.next = append(end.next, item{text: "it counts as down, but must not go down; to take it back:"}, a.suggest("resume", operand(p.Host)))
 		}
 		return a.end(ctx, end, s.request, err)
 	})
+}
+
+// countsAsDown looks at the steps too, since a plan's record is the one that it would store.
+func countsAsDown(p plan.Plan) bool {
+	return p.Record.Suspended(p.Host) && (len(p.Steps) == 0 || p.Steps[0].Kind != plan.RecordAbsence)
 }
 
 func (a *app) resumeCommand() *cobra.Command {
