@@ -129,7 +129,7 @@ func (h *history) resumeHost(s *host) plan.Plan {
 	}
 	m, listed := find(h.Members(), s.member)
 	switch {
-	case p.Verdict != plan.Done:
+	case p.Verdict != plan.Done || p.Reason != plan.Resumed:
 	case listed && m.Health != plan.Healthy && (!h.options.Colocated || h.atOwnAddress(s)):
 		h.fail("resumes a host whose member does not work")
 	case listed && s.machine.APIServer && h.nodeOf(s) != nil && !servesAPI(s, h.Members()) && !h.seemsToServe(s, h.Members()):

@@ -193,8 +193,14 @@ func (h *history) excuses(v Violation) bool {
 	case RemovedBeforeDrain:
 		return slices.ContainsFunc(h.given, func(c *command) bool {
 			believed := c.request.HostStopped && h.last.hosts[slices.Index(h.hosts, c.host)].seemsDead
-			// With one more voter, and that one dead, there would be no quorum.
-			urgent := h.returned[c.host.member] && !hasQuorum(append(h.Members(), plan.Member{Role: plan.Voter}))
+			// With one more voter, and that one dead, there would be no quorum of those that we can see to work.
+			seen := append(h.Members(), plan.Member{Role: plan.Voter})
+			for i, m := range seen {
+				if s := h.hostOf(m.ID); s != nil && s.firewalled {
+					seen[i].Health = plan.Unknown
+				}
+			}
+			urgent := h.returned[c.host.member] && !hasQuorum(seen)
 			// A Node that is not Ready yet would finish no drain.
 			node := h.nodeOf(c.host)
 			undrainable := h.returned[c.host.member] && node != nil && !kube.NodeReady(node)
