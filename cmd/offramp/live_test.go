@@ -219,7 +219,7 @@ func comesBack(t *testing.T, l *lab, address string) {
 }
 
 func returnsDuringStopCommand(t *testing.T, l *lab) {
-	l.run("remove", "cp-2", "--yes").want(2, "give --stop-command")
+	l.run("remove", "cp-2", "--yes").want(2, "give --stop-services or --stop-command")
 	l.has(2, "cp-1 cp-2")
 
 	address, off := l.address("cp-2"), filepath.Join(t.TempDir(), "off")
