@@ -32,6 +32,7 @@ func BenchmarkHookRelease(b *testing.B) {
 					took[server] = append(took[server], s.awaitRelease(server).At.Sub(reached.At))
 					s.AwaitGone(server)
 				}
+				s.awaitMembers("cp-3")
 				s.survives("cp-3")
 			}
 			b.ReportMetric(0, "ns/op")

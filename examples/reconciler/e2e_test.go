@@ -188,6 +188,7 @@ func TestTwoOfThreeAtOnce(t *testing.T) {
 	s.Lead("cp-2")
 	s.Delete("cp-1", "cp-2")
 	s.AwaitGone("cp-1", "cp-2")
+	s.awaitMembers("cp-3") // The placeholder goes once the host has, which may be after its Machine.
 	s.survives("cp-3")
 }
 
@@ -315,6 +316,7 @@ func TestBesideKCP(t *testing.T) {
 		})
 	}
 	s.AwaitGone("cp-1", "cp-2")
+	s.awaitMembers("cp-3")
 	s.survives("cp-3")
 }
 
