@@ -54,7 +54,7 @@ const (
 	remover suite = "./membership -skip RealEtcd|README|TestAPI(Redials|Verifies)"
 	api     suite = "./membership -run TestAPI(Redials|Verifies)"
 	proof   suite = "./test/proof"
-	history suite = "./membership/membershiptest -run Histories"
+	history suite = "./membership/membershiptest -run Histories|MachinesName"
 )
 
 // witnesses are the tests that can notice a change in each directory, or file.
